@@ -3,8 +3,12 @@
     python -m benchmarks.cutest lbfgsb bounded
 
 A problem counts as solved once a feasible point has closed all but 1e-6 of the gap between the
-start and the best value that either solver found. Calls are those of `fun` and `hess`. The problems
-are those of Gratton and Toint's S2MPJ, loaded through OptiProfiler.
+start and the best value that either solver found. Calls are those of `fun` and `hess`. A false
+success is a run that reports success and has not solved the problem.
+
+The problems are those of Gratton and Toint's S2MPJ, loaded through OptiProfiler and expanded by
+`straight_line`. Those listed in cutest_problems.json are the *tuning set*: the methods were tuned
+on them.
 """
 
 import argparse
@@ -20,6 +24,7 @@ from optiprofiler.problem_libs.s2mpj import s2mpj_load
 
 import minimize_ext
 
+from . import straight_line
 from .harness import geometric_mean
 
 HERE = Path(__file__).parent
@@ -107,9 +112,10 @@ def start_of(problem, seed):
     return np.clip(x0, problem.xl, problem.xu)
 
 
-def scipy_trace(name, problem, seed, spec, budget):
+def scipy_trace(name, problem, seed, spec, budget, real_loader):
     """SciPy's run, which is kept on disk: it is the same every time."""
-    key = f"{scipy.__version__}-{spec.name}-{name}-{seed}-{budget}"
+    loader = "s2mpj" if real_loader else straight_line.TAG
+    key = f"{scipy.__version__}-{loader}-{spec.name}-{name}-{seed}-{budget}"
     path = HERE.parent / "build" / "cutest" / key
     if not path.exists():
         trace = run(problem, start_of(problem, seed), spec.scipy_name, spec, budget)
@@ -118,22 +124,25 @@ def scipy_trace(name, problem, seed, spec, budget):
     return Trace(**pickle.loads(path.read_bytes()))
 
 
-def compare(method, names, seed=0, budget=3000, most_variables=np.inf, verbose=False):
+def compare(
+    method, names, seed=0, budget=3000, most_variables=np.inf, verbose=False, real_loader=False
+):
     """Print the comparison, and return each problem's calls to solve it: ours and SciPy's."""
-    solved, wrong, to_solve, to_return, errors, rows = [0, 0], [0, 0], [], [], [], []
+    solved, wrong, to_solve, to_return, errors, rows = [0, 0], ([], []), [], [], [], []
     for name in names:
-        problem = s2mpj_load(name)
+        problem = s2mpj_load(name) if real_loader else straight_line.load(name)
         if problem.n > most_variables:
             continue
         ours = run(problem, start_of(problem, seed), method, method.spec, budget)
-        traces = ours, scipy_trace(name, problem, seed, method.spec, budget)
+        traces = ours, scipy_trace(name, problem, seed, method.spec, budget, real_loader)
         best = min(trace.lowest() for trace in traces)
         gap = abs(ours.start - best) or 1.0
         calls = [trace.calls_to_reach(best + 1e-6 * gap) for trace in traces]
         rows.append(calls)
         for k, trace in enumerate(traces):
             solved[k] += calls[k] is not None
-            wrong[k] += trace.success and calls[k] is None
+            if trace.success and calls[k] is None:
+                wrong[k].append(name)
         if all(calls):
             to_solve.append(calls[0] / calls[1])
             to_return.append(ours.calls / traces[1].calls)
@@ -148,9 +157,11 @@ def compare(method, names, seed=0, budget=3000, most_variables=np.inf, verbose=F
     accuracy = [geometric_mean(column) for column in np.transpose(errors)]
     print(
         f"{method.spec.name}, ours and SciPy's: solved {solved[0]} and {solved[1]} of {len(rows)}; "
-        f"success at a worse point {wrong[0]} and {wrong[1]}; share of the gap left "
+        f"false successes {len(wrong[0])} and {len(wrong[1])}; share of the gap left "
         f"{accuracy[0]:.0e} and {accuracy[1]:.0e}. Ours over SciPy's: calls to solve "
         f"{geometric_mean(to_solve):.2f}, calls to return {geometric_mean(to_return):.2f}"
+        + (f". Our false successes: {', '.join(wrong[0])}" if wrong[0] else ""),
+        flush=True,
     )
     return rows
 
@@ -158,10 +169,15 @@ def compare(method, names, seed=0, budget=3000, most_variables=np.inf, verbose=F
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("method")
-    parser.add_argument("problems", nargs="+", help=f"{', '.join(SETS)}, or problems' names")
+    parser.add_argument(
+        "problems",
+        nargs="+",
+        help=f"parts of the tuning set ({', '.join(SETS)}), or problems' names",
+    )
     parser.add_argument("--seed", type=int, default=0, help="0 for the standard starts")
     parser.add_argument("--budget", type=int, default=3000, help="most calls for each run")
     parser.add_argument("--most-variables", type=int, default=10**9)
+    parser.add_argument("--real-loader", action="store_true", help="S2MPJ's own, slow evaluation")
     parser.add_argument("-v", "--verbose", action="store_true")
     options = vars(parser.parse_args())
     names = [name for entry in options.pop("problems") for name in SETS.get(entry, [entry])]

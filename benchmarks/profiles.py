@@ -1,8 +1,10 @@
-"""Every method beside its namesake on CUTEst, and their performance profiles.
+"""Every method beside its namesake on the CUTEst tuning set, and their performance profiles.
 
 The first line for each is from the standard starts, which were tuned on; the second, and the
 picture, are from random starts near those, which were not.
 """
+
+import argparse
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -41,7 +43,7 @@ def draw(ax, rows):
     ax.set_xticks([1, 2, 4, 8, 16], labels=["1", "2", "4", "8", "16"])
 
 
-def main():
+def plot():
     figure, axes = plt.subplots(
         2, 5, figsize=(12, 5), sharex=True, sharey=True, layout="constrained"
     )
@@ -54,6 +56,25 @@ def main():
     figure.supxlabel("Calls, as a multiple of the fewer of the two")
     figure.supylabel("Share of problems solved")
     figure.savefig(HERE.parent / "docs" / "profiles.png", dpi=80)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument(
+        "--summary",
+        type=int,
+        nargs="?",
+        const=0,
+        metavar="SEED",
+        help="only print a line for each, from this seed's starts (by default the standard ones)",
+    )
+    seed = parser.parse_args().summary
+    if seed is None:
+        plot()
+        return
+    for name, problems in CASES:
+        print(f"{problems}:", end=" ")
+        compare(getattr(minimize_ext, name), SETS[problems], seed)
 
 
 if __name__ == "__main__":
