@@ -9,7 +9,7 @@ from scipy.optimize import OptimizeResult
 
 from ._front.result import method_name
 from ._parts import checks
-from ._parts.arrays import Array, space_of
+from ._parts.arrays import space_of
 
 try:
     import matplotlib.pyplot as plt
@@ -163,7 +163,7 @@ def _axes(ax: Axes | None) -> Axes:
     return plt.subplots(layout="constrained")[1] if ax is None else ax
 
 
-def _host(value: Array) -> np.ndarray:
+def _host(value: Any) -> np.ndarray:
     if not array_api_compat.is_array_api_obj(value) or isinstance(value, np.ndarray | np.generic):
         return np.asarray(value)
     value = value.detach() if array_api_compat.is_torch_array(value) else value

@@ -8,6 +8,7 @@ import pytest
 from backends import like, namespace
 
 import minimize_ext
+from minimize_ext._front.batch import BATCH_SOLVERS
 from minimize_ext._front.methods import METHODS
 
 
@@ -15,6 +16,11 @@ def each_method(where=lambda spec: True):
     """Parametrises a test with the methods whose declaration passes `where`."""
     chosen = [method for method in METHODS if where(method.spec)]
     return pytest.mark.parametrize("method", chosen, ids=lambda method: method.__name__)
+
+
+def each_batch_method(where=lambda spec: True):
+    """As `each_method`, among those that `minimize_batch` takes."""
+    return each_method(lambda spec: spec.name in BATCH_SOLVERS and where(spec))
 
 
 @dataclass(frozen=True)

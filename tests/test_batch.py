@@ -339,8 +339,11 @@ def test_evaluation_limit(method, derivatives, limit):
     assert_array_equal(result.status, 1)
     assert_array_equal(result.nfev, limit)
     assert len(calls) == 6 * limit
-    for k, x in calls:  # the points that differences use are not candidates
-        assert result.fun[k] <= costs(x[None], CENTRES[k])[0] * (1 + 1e-6)
+    for k, x in calls:
+        differenced = np.count_nonzero(x != STARTS[k]) == 1 and np.allclose(
+            x, STARTS[k], 1e-4, 1e-4
+        )
+        assert differenced or result.fun[k] <= costs(x[None], CENTRES[k])[0] * (1 + 1e-12)
 
 
 @kinds

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.optimize
 from backends import host
+from cases import each_batch_method
 from numpy.testing import assert_allclose, assert_array_equal
 
 import minimize_ext
@@ -58,21 +59,24 @@ HARD = {
 }
 
 
-@pytest.mark.parametrize("method", ["bfgs", "lbfgsb", "nelder_mead"])
+@each_batch_method(lambda spec: not spec.residuals)
 @pytest.mark.parametrize("case", HARD)
 def test_hard_cases_without_derivatives(method, case):
-    fun, x0, solution = HARD[case]
-    result = minimize_batch(fun, around(x0, 100 if method != "nelder_mead" else 20), method=method)
+    (fun, x0, solution), first_order = HARD[case], method.spec.scipy_name is None
+    count = 2 if first_order else 100 if method.spec.gradient else 20
+    # First-order steps need hundreds of iterations for Rosenbrock's valley, so they are cut short.
+    cut_short = first_order and case == "mixed units"
+    options = {"maxiter": 30} if cut_short else {}
+    result = minimize_batch(fun, around(x0, count), method=method, options=options)
     assert_allclose(result.x[result.success] / solution, 1, atol=1e-2)
-    assert result.success.mean() >= (0.9 if case == "ripple" else 1), result.message
+    assert cut_short or result.success.mean() >= (0.9 if case == "ripple" else 1), result.message
 
 
-@pytest.mark.parametrize("method", ["bfgs", "lbfgsb", "gradient_descent", "adam"])
+@each_batch_method(lambda spec: not spec.residuals)
 def test_a_narrow_valley_is_followed_to_its_end(method):
-    result = minimize_batch(
-        valley, around((5, 3)), method=method, jac=True, options={"maxiter": 600}
-    )
-    assert result.success.mean() > 0.8
+    fun, jac = (valley, True) if method.spec.gradient else (lambda x: valley(x)[0], None)
+    result = minimize_batch(fun, around((5, 3)), (), method, jac, options={"maxiter": 600})
+    assert result.success.mean() >= 0.9
     assert_allclose(result.x[result.success] / [1, 2], 1, atol=1e-3)
 
 
@@ -83,7 +87,7 @@ def test_a_ridge_is_not_taken_for_a_minimum():
         return quadratic(x) + 10 * abs(gap[:, 0]), slopes
 
     result = minimize_batch(fun, around((3, 3), 10), (), "adam", True, options={"maxiter": 600})
-    assert result.success.any()
+    assert result.success.mean() >= 0.9
     assert_allclose(result.fun[result.success], 6.75, atol=1e-3)
 
 
@@ -223,12 +227,13 @@ def test_variables_that_the_data_do_not_fix():
     assert_array_equal(np.isfinite(variances), np.tile([False, False, True, False], (5, 1)))
 
 
-@pytest.mark.parametrize("method", ["gauss_newton", "lbfgsb", "nelder_mead"])
+# First-order steps are too slow for so many fits. The hard cases above give them float32 values.
+@each_batch_method(lambda spec: spec.scipy_name or spec.residuals)
 def test_no_problem_of_many_goes_wrong_in_float32_next_to_bounds(method):
     bounds, (x0, y) = [(0, 2.5), (0.6, 5), (-1, 1)], decays(1500, np.float32)
     exact = minimize_batch(decay_residuals, x0.astype(float), (), "gauss_newton", "cs", bounds, y)
     assert exact.nit.max() < 50
-    fun = decay_residuals if method == "gauss_newton" else decay_costs
+    fun = decay_residuals if method.spec.residuals else decay_costs
     result = minimize_batch(fun, x0, method=method, bounds=bounds, data=y)
     assert result.success.all(), result.message
     assert_allclose(result.fun, exact.fun, rtol=1e-4)
@@ -307,13 +312,22 @@ def test_a_fit_that_drifts_towards_infinity_is_no_success():
         return b[:, :1] * np.exp(b[:, 1:2] / (t + b[:, 2:])) - y
 
     with np.errstate(all="ignore"):
-        result = minimize_batch(residuals, [[2, 4e5, 2.5e4]], (), "gauss_newton", "cs")
-    assert not (result.success & (result.fun > 1)).any()
+        result = minimize_batch(
+            residuals,
+            [[2, 4e5, 2.5e4], [0.02, 4e3, 250]],
+            (),
+            "gauss_newton",
+            "cs",
+            options={"maxiter": 300},
+        )
+    assert_array_equal(result.success, result.fun < 1e-6)
+    assert result.success[1]  # NIST's nearer start
 
 
 @pytest.mark.parametrize("jac", [None, "cs"])
-def test_data_that_dwarf_the_model_give_no_false_success(jac):
+def test_data_that_dwarf_the_model_are_fitted(jac):
     sizes = np.array([[1.0], [1e16], [1e22]])
     y = sizes * (3 * np.exp(-0.7 * T) + 1)
     result = minimize_batch(decay_residuals, np.ones((3, 3)), (), "gauss_newton", jac, data=y)
-    assert_array_equal(result.success, result.fun < 1e-12 * sizes[:, 0] ** 2)
+    assert result.success.all(), result.message
+    assert (result.fun < 1e-12 * sizes[:, 0] ** 2).all()

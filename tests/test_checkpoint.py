@@ -66,7 +66,7 @@ def test_it_is_written_at_the_end_as_plain_data(path):
     with np.load(path, allow_pickle=False) as arrays:
         assert all(arrays[name].dtype != object for name in arrays)
         header = json.loads(arrays["header"].tobytes())
-        assert (header["version"], header["snapshot"]["nit"]) == (1, 9)
+        assert (header["version"], header["snapshot"]["nit"]) == (2, 9)
         assert (arrays[header["snapshot"]["solver"]["x"]["$array"]] == result.x).all()
     resumed = solve(resume=str(path), checkpoint=path)
     assert_same_work(resumed, solve())

@@ -323,7 +323,7 @@ def test_noise_gives_no_false_success(method):
         return QUADRATIC.fun(x) + 1e-6 * np.sin(1e9 * x[0] + 3e9 * x[1])
 
     result = method(fun, [3, 3], constraints=ineq(lambda x: x[0] + x[1] - 1))
-    assert not result.success or np.allclose(result.x, [2.5, -1.5], atol=1e-2)
+    assert_solved(result, [2.5, -1.5], 1e-2)
 
 
 @both
@@ -382,6 +382,42 @@ def test_cobyla_bears_noise_in_a_constraint():
     ball = ineq(lambda x: 1 - x @ x + 1e-6 * np.sin(1e9 * x @ [1, 3, 7]))
     result = cobyla(lambda x: (x - 1) @ (x - 1), [3, 3, 3], constraints=ball)
     assert_solved(result, [3**-0.5] * 3, 1e-2)
+
+
+@pytest.mark.parametrize("constraints", [(), eq(lambda x: x.sum() - 1)], ids=["alone", "sum"])
+@pytest.mark.parametrize("costs", [[0, 1, 2], [0, 3, 9]])
+def test_nan_on_a_bound_does_not_stop_cobyla(constraints, costs):
+    with np.errstate(all="ignore"):
+        result = cobyla(
+            lambda x: x @ (np.log(x) + costs), [0.3] * 3, bounds=[(0, 1)], constraints=constraints
+        )
+    weights = np.exp(-1.0 - np.array(costs))
+    assert_solved(result, weights / weights.sum() if constraints else weights)
+
+
+@each_way
+def test_a_valley_across_the_axes_within_a_constraint(method, derivatives):
+    """A parabola through points against the year, whose residuals must sum to a given amount."""
+    year = np.linspace(2000, 2020, 30)
+    columns, y = np.c_[year**0, year, year**2], np.sin(year / 4)
+    least = np.square(columns @ np.linalg.lstsq(columns, y)[0] - y).sum() + 30 * 0.1**2
+    result = method(
+        lambda b: np.square(columns @ b - y).sum(),
+        np.zeros(3),
+        jac=(lambda b: 2 * (columns @ b - y) @ columns) if derivatives else None,
+        constraints=LinearConstraint(columns.mean(axis=0), y.mean() + 0.1),
+    )
+    assert result.success, result.message
+    assert result.fun == pytest.approx(least, rel=1e-6)
+
+
+@each_way
+def test_more_limits_meet_than_there_are_variables(method, derivatives):
+    fan = LinearConstraint([[1, 1], [1, 2], [2, 1], [-1, 1]], [0, 0, 0, -9])
+    arguments = {"bounds": [(None, None), (0, None)], "constraints": fan}
+    jac = (lambda x: 2 * (x - [-1, -3])) if derivatives else None
+    result = method(lambda x: np.square(x - [-1, -3]).sum(), [3, 3], jac=jac, **arguments)
+    assert_solved(result, [0, 0])
 
 
 def test_cobyla_keeps_to_the_bounds():

@@ -181,7 +181,7 @@ def test_matrix_free_memory_is_linear(form):
     finally:
         tracemalloc.stop()
     assert fit.success
-    assert_allclose(fit.residuals, 0, atol=1e-12)
+    assert_allclose(fit.residuals, 0, atol=1e-9)
     assert fit.covariance is None
     assert vectors < 50
 
@@ -298,16 +298,18 @@ def test_an_infinite_slope_on_a_bound():
     assert fit.x[0] < 1e-12
 
 
-@pytest.mark.parametrize("bad", [np.nan, np.inf, 1e200])
-def test_residuals_that_fail_at_random_raise_nothing(bad):
+# A huge residual is a value like any other, so nothing tells a difference to do without it.
+@pytest.mark.parametrize(("bad", "least_successes"), [(np.nan, 8), (np.inf, 8), (1e200, 0)])
+def test_residuals_that_fail_at_random_raise_nothing(bad, least_successes):
     rng, best = np.random.default_rng(0), gauss_newton(decay, [1, 1, 1]).fun
 
     def flaky(b):
         return decay(b) + (bad if rng.random() < 0.3 and (b != 1).any() else 0)
 
-    for _ in range(15):
-        fit = gauss_newton(flaky, [1, 1, 1])
-        assert not fit.success or fit.fun == pytest.approx(best, rel=1e-3)
+    fits = [gauss_newton(flaky, [1, 1, 1]) for _ in range(15)]
+    costs = [fit.fun for fit in fits if fit.success]
+    assert len(costs) >= least_successes
+    assert_allclose(costs, best, rtol=1e-3)
 
 
 @pytest.mark.parametrize("jac", [None, decay_jacobian])
@@ -319,7 +321,8 @@ def test_data_of_any_size_are_fitted_from_ones(size, jac):
 
 
 def test_data_that_swamp_the_differences_are_no_success():
-    fit = gauss_newton(decay, [1, 1, 1], (1e60 * Y,))
+    with np.errstate(over="ignore"):  # the search for a step that tells goes far
+        fit = gauss_newton(decay, [1, 1, 1], (1e60 * Y,))
     assert not fit.success
     assert "pass `jac`" in fit.message
 

@@ -6,12 +6,20 @@ from cases import QUADRATIC, ROSENBROCK, each_method
 from numpy.testing import assert_allclose
 from scipy.optimize import rosen, rosen_der, rosen_hess
 
+from minimize_ext import bfgs
+
 scalar = each_method(lambda spec: not spec.residuals)
 differencing = each_method(lambda spec: spec.gradient and not spec.residuals)
-# COBYLA's linear models, and first-order steps, need too long for a curved valley's last digits.
-curved = each_method(lambda spec: spec.scipy_name not in (None, "COBYLA") or spec.name == "newton")
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # from the objectives here
+
+
+def is_slow(spec):
+    """COBYLA's linear models, and first-order steps, are slow to finish a curved valley."""
+    return spec.scipy_name in (None, "COBYLA") and spec.hessian == "none"
+
+
+curved = each_method(lambda spec: not (spec.residuals or is_slow(spec)))
 
 
 def solve(method, fun, x0, jac=None, hess=None, **arguments):
@@ -34,6 +42,13 @@ def test_any_units(method, f, x, derivatives):
     assert_solved(result, [1, 1])
 
 
+@each_method(lambda spec: is_slow(spec) and not spec.residuals)
+def test_the_slow_methods_arrive_in_extreme_units_too(method):
+    result = ROSENBROCK.rescaled(1e-50, 1e20).solve(method)
+    result.x = result.x / 1e20
+    assert_solved(result, [1, 1])
+
+
 @curved
 @pytest.mark.parametrize("constant", [1e9, -1e9])
 def test_a_large_constant_term(method, constant):
@@ -41,7 +56,7 @@ def test_a_large_constant_term(method, constant):
     assert_solved(result, [1, 1], 1e-2)
 
 
-@differencing
+@scalar
 @pytest.mark.parametrize(
     "fun",
     [
@@ -51,17 +66,16 @@ def test_a_large_constant_term(method, constant):
     ],
     ids=["constant", "noise", "printed"],
 )
-def test_differences_that_drown_give_no_false_success(method, fun):
-    result = method(fun, [3.0, 3.0])
-    assert not result.success or np.allclose(result.x, QUADRATIC.solution, atol=1e-2)
+def test_values_that_drown_small_differences_are_minimised(method, fun):
+    assert_solved(method(fun, [3.0, 3.0]), QUADRATIC.solution, 1e-2)
 
 
-@each_method(lambda spec: spec.name in ("bfgs", "lbfgsb", "cg"))
-def test_random_noise_gives_no_false_success(method):
+@scalar
+def test_values_with_random_noise_are_minimised(method):
     rng = np.random.default_rng(0)
-    for x0 in 3 * rng.normal(size=(20, 2)):
+    for x0 in 3 * rng.normal(size=(5, 2)):
         result = method(lambda x: QUADRATIC.fun(x) + 1e-8 * rng.normal(), x0)
-        assert not result.success or np.allclose(result.x, QUADRATIC.solution, atol=1e-2)
+        assert_solved(result, QUADRATIC.solution, 1e-2)
 
 
 @scalar
@@ -155,7 +169,7 @@ def test_unbounded_below(method, fun, jac, hess, x0):
     assert np.isfinite(result.fun)
 
 
-@differencing
+@scalar
 def test_a_function_that_is_finite_only_at_the_start_fails(method):
     assert not method(lambda x: 1.0 if x[0] == 2 else np.nan, [2.0]).success
 
@@ -170,7 +184,8 @@ def test_huge_variables_do_not_hide_small_ones(method, far):
         lambda x: [*rosen_der(x[:2]), x[2]],
         lambda x: np.pad(rosen_hess(x[:2]), (0, 1)) + np.diag([0, 0, 1]),
     )
-    assert not result.success or result.fun < 1e-6
+    assert result.success, result.message
+    assert result.fun < 1e-6
 
 
 @scalar
@@ -179,7 +194,7 @@ def test_a_stiff_variable_does_not_hide_a_soft_one(method, stiffness):
     weights = np.array([stiffness, 1.0])
     given = lambda x: weights * (x - 1), lambda x: np.diag(weights)
     result = solve(method, lambda x: weights @ (x - 1) ** 2 / 2, [2.0, 3.0], *given)
-    assert not result.success or np.allclose(result.x, 1, atol=1e-3)
+    assert_solved(result, 1)
 
 
 @each_method(lambda spec: spec.name in ("bfgs", "lbfgsb", "cg"))
@@ -190,7 +205,7 @@ def test_a_narrow_feature_far_from_zero(method, date):
     assert_solved(result, [0, 0])
 
 
-@each_method(lambda spec: spec.name in ("bfgs", "lbfgsb", "cg"))
+@scalar
 def test_one_feature_in_large_units_does_not_hide_the_others_in_float32(method):
     rng = np.random.default_rng(0)
     features = np.c_[np.ones(400), rng.normal(40, 12, 400), rng.normal(5e4, 2e4, 400)]
@@ -200,7 +215,8 @@ def test_one_feature_in_large_units_does_not_hide_the_others_in_float32(method):
         return np.logaddexp(0, -(signs[:, None] * features).astype(w.dtype) @ w).mean()
 
     result = method(loss, np.zeros(3, np.float32))
-    assert not result.success or result.fun < method(loss, np.zeros(3)).fun + 1e-3
+    assert result.success, result.message
+    assert result.fun < bfgs(loss, np.zeros(3)).fun + 1e-3
 
 
 @scalar

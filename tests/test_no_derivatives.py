@@ -192,7 +192,7 @@ def test_the_final_simplex_meets_the_tolerances(xatol, fatol):
 
 @both
 def test_a_loose_tolerance_saves_calls(method):
-    assert BOWL.solve(method, tol=1e-2).nfev < BOWL.solve(method).nfev
+    assert BOWL.solve(method, tol=1e-2).nfev < 0.9 * BOWL.solve(method, tol=1e-6).nfev
 
 
 def test_the_final_simplex_keeps_its_shape_with_fixed_variables():

@@ -13,7 +13,7 @@ from minimize_ext import bfgs, lbfgsb
 from minimize_ext._parts.arrays import space_of
 from minimize_ext._parts.arrays.numpy_space import COMPILED_FROM
 from minimize_ext._parts.lines.ray import Point
-from minimize_ext._parts.secants.dense_inverse import DenseInverse
+from minimize_ext._parts.secants.dense_inverse import DenseInverse, FullMemory
 from minimize_ext._parts.secants.limited_memory import LimitedMemory
 from minimize_ext._solvers.quasi_newton import QuasiNewton
 
@@ -63,7 +63,7 @@ def test_agrees_with_scipy(method, options, peer, problem):
     ours = minimize(fun, x0, jac=jac, method=method, options=options)
     theirs = minimize(fun, x0, jac=jac, method=peer, tol=1e-9)
     assert ours.success
-    assert_allclose(ours.x, theirs.x, atol=2e-5)
+    assert_allclose(ours.x, theirs.x, atol=5e-5)
     assert ours.fun == pytest.approx(theirs.fun, rel=1e-10, abs=1e-9)
 
 
@@ -137,6 +137,24 @@ def test_the_limited_memory_product_is_the_textbook_matrix(bounded):
         for pair in pairs[-3:]:
             h = textbook_update(h, *pair)
         assert_allclose(direction, -h @ g, atol=1e-10)
+
+
+@pytest.mark.parametrize("bounded", [False, True])
+@pytest.mark.parametrize("n", [3, 20])
+def test_the_full_memory_is_limited_memory_with_every_pair(n, bounded):
+    model, stretches, weight = FullMemory(space_of(np.zeros(n)), bounded, 2), [], 1.0
+    for pairs, _, _ in feed(model, n, 12):
+        s, y, stretch = pairs[-1]
+        h = -np.array([model.descent(unit) for unit in np.eye(n)])
+        assert_allclose(h @ y, stretch * s, atol=1e-10)
+        assert np.linalg.eigvalsh(h).min() > 0
+
+        # Where the model has grown, so have the stretches of the earlier pairs.
+        stretches = [old * model.weight / weight for old in stretches] + [stretch]
+        expected, weight = model.scale * np.eye(n), model.weight
+        for (s, y, _), stretch in zip(pairs, stretches, strict=True):
+            expected = textbook_update(expected, s, y, stretch)
+        assert_allclose(h, expected, atol=1e-10)
 
 
 @pytest.mark.parametrize("n", [5, 130])

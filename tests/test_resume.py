@@ -93,6 +93,18 @@ def test_stopped_by_maxfev_in_the_middle_of_steps(method):
             assert resumed.nfev >= whole.nfev
 
 
+@pytest.mark.parametrize("method", [bfgs, lbfgsb])
+@pytest.mark.parametrize("steps", [{}, {"eps": 1e-8}, {"eps": 1e-4}], ids=str)
+def test_differences_stopped_at_every_call(method, steps):
+    solve = solver_for(method, {"derivatives": False})
+    whole = solve(**steps)
+    assert whole.success, whole.message
+    for maxfev in range(whole.nfev):
+        assert_same_end(solve(resume=solve(maxfev=maxfev, **steps)), whole)
+    for maxiter in range(whole.nit):
+        assert_same_work(solve(resume=solve(maxiter=maxiter, **steps)), whole)
+
+
 @every
 def test_stopped_by_callback(method):
     for situation in situations(method):

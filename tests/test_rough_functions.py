@@ -2,15 +2,22 @@
 
 import numpy as np
 import pytest
+from cases import each_batch_method, each_method
 from numpy.testing import assert_allclose
 from scipy.optimize import lsq_linear, rosen, rosen_der
 
 from minimize_ext import minimize, minimize_batch, minimize_scalar
+from minimize_ext._front.scalar import SCALAR_METHODS
 
 either_way = pytest.mark.parametrize("exact", [True, False], ids=["jac", "differences"])
-each_scalar = pytest.mark.parametrize("method", ["brent", "golden", "bounded", "newton_scalar"])
-each_search = pytest.mark.parametrize("method", ["nelder_mead", "powell"])
+each_scalar = pytest.mark.parametrize("method", SCALAR_METHODS)
+each_search = each_method(lambda spec: not spec.gradient)
+any_method = each_method(lambda spec: not spec.residuals)
 CREASES = np.array([[5.0, -5, 0], [0, 3, -3]])
+
+
+def is_first_order(spec):
+    return spec.scipy_name is None and spec.hessian == "none" and not spec.residuals
 
 
 def starts(count, n, high=3.0):
@@ -45,27 +52,47 @@ def walled(x):
     return np.where(((x + 1.5) ** 2).sum(-1) < 8, ((x - 2) ** 2).sum(-1), np.nan)
 
 
+@any_method
+def test_a_run_follows_a_ridge(method):
+    jac = creased_jac if method.spec.gradient else None
+    result = method(creased, starts(1, 3)[0], jac=jac, maxiter=300)
+    # Neither a linear model nor the Hessian at a point shows a kink, so these may not get far.
+    blind = method.spec.name == "cobyla" or method.spec.hessian != "none"
+    assert result.fun < 1e-4 or (blind and not result.success)
+
+
 @either_way
-@pytest.mark.parametrize("method", ["adam", "momentum", "rmsprop", "gradient_descent"])
-def test_a_run_follows_a_ridge(method, exact):
+@each_method(is_first_order)
+def test_first_order_steps_follow_a_ridge_from_any_start(method, exact):
     for x0 in starts(3, 3):
-        result = minimize(creased, x0, jac=creased_jac if exact else None, method=method)
-        assert result.fun < 1e-4
+        assert method(creased, x0, jac=creased_jac if exact else None).fun < 1e-4
+
+
+def along_the_curve(method, x0, exact, maxiter):
+    jac = (lambda x: curved_jac(x[None])[0]) if exact and method.spec.gradient else None
+    return method(lambda x: curved(x[None])[0], x0, jac=jac, maxiter=maxiter)
 
 
 @either_way
-@pytest.mark.parametrize("method", ["bfgs", "lbfgsb", "cg"])
+@any_method
 def test_no_success_part_way_along_a_curved_ridge(method, exact):
-    for x0 in starts(3, 2):
-        jac = (lambda x: curved_jac(x[None])[0]) if exact else None
-        result = minimize(
-            lambda x: curved(x[None])[0], x0, jac=jac, method=method, options={"maxiter": 300}
-        )
-        assert not result.success or result.fun < 1e-4
+    """None can arrive in so few iterations. The next test asks that of the quick ones."""
+    result = along_the_curve(method, starts(1, 2)[0], exact, 60)
+    assert result.fun < 1e-4 or not result.success
 
 
 @either_way
-@pytest.mark.parametrize("method", ["bfgs", "lbfgsb", "cg"])
+@each_method(lambda spec: spec.scipy_name and spec.gradient and spec.hessian == "none")
+def test_a_long_run_on_a_curved_ridge_succeeds_only_at_its_end(method, exact):
+    results = [along_the_curve(method, x0, exact, 300) for x0 in starts(3, 2)]
+    values = [result.fun for result in results if result.success]
+    assert all(value < 1e-4 for value in values)
+    # Conjugate gradients have no matrix in which to learn the ridge, and zigzag across it.
+    assert len(values) >= (0 if method.spec.name == "cg" else 2 if exact else 1)
+
+
+@either_way
+@each_method(lambda spec: spec.gradient and not spec.residuals)
 def test_a_logarithmic_pole_is_no_minimum(method, exact):
     jac = (lambda x: 1 / (x - 0.3)) if exact else None
     with np.errstate(divide="ignore"):
@@ -83,16 +110,31 @@ def test_a_ridge_on_every_backend(backend):
 
     for x0 in starts(3, 2):
         assert minimize(fun, backend.array(x0), jac=True, method="adam").fun < 1e-3
-    assert minimize(lambda x: fun(x)[0], backend.array(x0), method="adam").fun < 1e-2
+    assert minimize(lambda x: fun(x)[0], backend.array(starts(1, 2)[0]), method="adam").fun < 1e-2
+
+
+@each_batch_method(lambda spec: not spec.residuals)
+@pytest.mark.parametrize(("fun", "jac", "n"), [(creased, creased_jac, 3), (curved, curved_jac, 2)])
+def test_no_problem_of_a_batch_succeeds_part_way_along_a_ridge(method, fun, jac, n):
+    jac = jac if method.spec.gradient else None
+    result = minimize_batch(fun, starts(6, n), (), method, jac, options={"maxiter": 100})
+    assert not result.success[result.fun > 1e-4].any()
+    # The curve, and the other methods, take more iterations than these.
+    if fun is creased and method.spec.name in ("bfgs", "lbfgsb", "momentum"):
+        assert result.success.sum() >= 5
 
 
 @either_way
-@pytest.mark.parametrize(("fun", "jac", "n"), [(creased, creased_jac, 3), (curved, curved_jac, 2)])
-def test_no_problem_of_a_batch_succeeds_part_way_along_a_ridge(fun, jac, n, exact):
-    jac = jac if exact else None
-    result = minimize_batch(fun, starts(30, n), (), "adam", jac, options={"maxiter": 300})
+def test_adam_takes_a_batch_to_the_end_of_a_ridge(exact):
+    jac = creased_jac if exact else None
+    result = minimize_batch(creased, starts(6, 3), (), "adam", jac, options={"maxiter": 500})
     assert not result.success[result.fun > 1e-4].any()
-    assert fun is curved or result.success.any()  # the curve takes more iterations than these
+    assert result.success.sum() >= 3
+
+
+def test_a_batch_by_differences_does_not_succeed_part_way_along_a_curved_ridge():
+    result = minimize_batch(curved, starts(6, 2), method="adam", options={"maxiter": 150})
+    assert not result.success[result.fun > 1e-4].any()
 
 
 def test_a_simplex_slides_along_a_wall():
@@ -148,7 +190,7 @@ def test_a_pole_is_no_minimum_in_a_batch():
     assert "unbounded" in result.message
 
 
-@each_search
+@any_method
 def test_a_deep_well_is_no_pole(method):
     result = minimize(lambda x: np.log(1e-16 + np.sum((x - 0.3) ** 2)), [1, 2], method=method)
     assert result.success

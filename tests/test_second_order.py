@@ -272,8 +272,12 @@ def test_small_steps_across_a_valley_do_not_end_the_run_along_it():
     t = np.arange(0, 330, 10)
     y = 0.375 + 1.94 * np.exp(-0.0129 * t) - 1.46 * np.exp(-0.0221 * t)
     given = sum_of_squares(lambda b: b[0] + b[1] * np.exp(-b[3] * t) + b[2] * np.exp(-b[4] * t) - y)
-    result = tnc(x0=[50, 150, -100, 1, 2], **given)
-    assert result.fun < 1e-12 or not result.success
+    # The second start can lead to a valley where the two rates merge, and the amplitudes cancel.
+    with np.errstate(all="ignore"):
+        starts = [0.5, 1.5, -1, 0.01, 0.02], [50, 150, -100, 1, 2]
+        results = [tnc(x0=x0, maxiter=300, **given) for x0 in starts]
+    assert all(result.fun < 1e-12 for result in results if result.success)
+    assert results[0].success
 
 
 @trust
@@ -360,7 +364,11 @@ def test_a_hessian_that_is_not_finite_is_survived_and_named(method):
 def test_a_wrong_hessian_gives_no_false_success(method, factor):
     given = BOWL.inputs(method) | {"hess": lambda x: factor * BOWL.hess(x)}
     result = method(x0=BOWL.x0, maxiter=100, **given)
-    assert not result.success or np.allclose(result.x, BOWL.solution, atol=1e-4)
+    if result.success:
+        assert_allclose(result.x, BOWL.solution, atol=1e-4)
+    else:  # steps that trust a huge or negated Hessian may be too short to arrive in time
+        assert factor in (1e6, -1.0), result.message
+        assert method.spec.name not in ("newton_cg", "tnc"), result.message
 
 
 @pytest.mark.parametrize("form", ["function", "matrix", "operator"])
@@ -414,7 +422,7 @@ def test_exact_krylov_steps_find_curvature_that_the_gradient_hides():
 
 @pytest.mark.parametrize(
     ("options", "status"),
-    [({"gtol": 1e-2}, 0), ({"ftol": 1e-4}, 1), ({"xtol": 1e-2}, 2), ({"maxfun": 3}, 3)],
+    [({"gtol": 1e-2}, 0), ({"ftol": 1e-2}, 1), ({"xtol": 0.3}, 2), ({"maxfun": 3}, 3)],
     ids=str,
 )
 def test_the_status_codes_of_tnc(options, status):

@@ -12,17 +12,16 @@ from scipy.optimize import OptimizeResult
 from .._parts import checks
 from .._parts.arrays import Array, space_of
 from .._parts.arrays.columns import Columns, columns_of
-from .._parts.batch.differences import BatchDifferences
-from .._parts.box import Box, limits_of, project
-from .._parts.differences import SCHEMES
-from .._parts.problem import Problem
+from .._parts.box import limits_of, project
+from .._parts.measure.differences import SCHEMES, DifferenceOptions
 from .._parts.stop import Cause
 from .._run.batch_driver import BatchRun
 from .._run.batch_functions import BatchFunctions
 from .._run.batch_objective import BatchObjective
 from .._run.batch_residuals import BatchResiduals
-from .._solvers.batch.solver import CODES, BatchSolver
+from .._solvers.batch.solver import BatchSolver
 from .._solvers.solver import STATUS, Spec
+from .._termination.batch import CODES, BatchTermination
 from .batch_inputs import batch_box, data_rows, start_rows
 from .functions import resolve_jac
 from .method import Method
@@ -36,7 +35,7 @@ BATCH_SOLVERS = {
     "lbfgsb": "quasi_newton.BatchLBFGSB",
     "gauss_newton": "gauss_newton.BatchGaussNewton",
     "nelder_mead": "nelder_mead.BatchNelderMead",
-} | dict.fromkeys(_FIRST_ORDER, "first_order.make_first_order")
+} | dict.fromkeys(_FIRST_ORDER, "first_order.BatchSelfTuning")
 _SINGLE_RUN_OPTIONS = (
     *("return_all", "history", "resume", "checkpoint", "checkpoint_every", "workers"),
     *("initial_simplex", "line_search", "noise", "data", "batch_size", "epochs", "rng"),
@@ -88,7 +87,7 @@ def minimize_batch(
         `x`, `fun`, `success`, `status`, `nit`, `nfev` and the method's own fields are arrays with
         a row for each problem. `message` counts the problems that ended in each way.
     """
-    method, make_solver = _choose(method, bounds)
+    method, solver_type = _choose(method, bounds)
     spec, given = method.spec, {"tol": tol} | dict(options or {})
     if isinstance(jac, str):
         scheme, jac = checks.choice("jac", jac, SCHEMES), None
@@ -109,7 +108,12 @@ def minimize_batch(
         x = project(op, op.transpose(x), *limits_of(box))
         args = args if isinstance(args, tuple) else (args,)
         data = data_rows(op, data, size)
-        objective = _make_objective(spec, op, fun, jac, data, args, x, box, for_objective)
+        own = method.solver.options_type(**for_solver)
+        maxiter, maxfev = method.solver.default_limits(
+            op.n, run_options.maxiter, run_options.maxfev
+        )
+        functions, differences = _make_functions(spec, op, fun, jac, data, args, x, for_objective)
+        objective_type = BatchResiduals if spec.residuals else BatchObjective
         on_finish = None
         if run_options.progress:
             from .._run.progress_bar import tqdm  # optional
@@ -117,19 +121,20 @@ def minimize_batch(
             on_finish = cleanup.enter_context(tqdm(desc=spec.name, total=size)).update
         # Overflow and NaN at trial points are expected, and are dealt with where they arise.
         with np.errstate(all="ignore"):
-            single = method.solver(Problem(space, None, None), **for_solver)
-            maxiter, objective.maxfev = single.default_limits(
-                run_options.maxiter, run_options.maxfev
+            objective = objective_type(functions, x, box, differences, maxfev, spec.gradient)
+            solver = solver_type.suited_to(own)(own, objective, x)
+            groups = [BatchTermination(solver, own.tolerances())]
+            del solver, objective
+            result = _make_result(
+                spec, BatchRun(maxiter, run_options.maxtime, on_finish).drive(groups)
             )
-            run = BatchRun(maxiter, run_options.maxtime, on_finish)
-            result = _make_result(spec, run.drive(make_solver(single, objective, x)))
 
     if run_options.disp:
         print(result.message)
     return result
 
 
-def _choose(method: Any, bounds: Any) -> tuple[Method, Callable[..., BatchSolver]]:
+def _choose(method: Any, bounds: Any) -> tuple[Method, type[BatchSolver]]:
     if method is None:
         method = bfgs if bounds is None else lbfgsb
     found = find_method(method) if isinstance(method, str) else method
@@ -142,7 +147,7 @@ def _choose(method: Any, bounds: Any) -> tuple[Method, Callable[..., BatchSolver
     return found, getattr(importlib.import_module(f"minimize_ext._solvers.batch.{module}"), name)
 
 
-def _make_objective(
+def _make_functions(
     spec: Spec,
     op: Columns,
     fun: Callable[..., Any],
@@ -150,9 +155,8 @@ def _make_objective(
     data: tuple[Array, ...],
     args: tuple[Any, ...],
     x0: Array,
-    box: Box | None,
     options: dict[str, Any],
-) -> BatchObjective:
+) -> tuple[BatchFunctions, DifferenceOptions | None]:
     differences, asked = None, [options.get(name) for name in _DIFFERENCE_OPTIONS]
     if spec.gradient and jac is None:
         automatic = not spec.residuals and all(option is None for option in asked)
@@ -161,13 +165,12 @@ def _make_objective(
 
             fun, jac = WithGradient(fun, residuals=False, keep_graph=False), True
         else:
-            differences = BatchDifferences(op, x0, *asked)
-    functions = BatchFunctions(op, fun, jac, data, args, spec.residuals)
-    return (BatchResiduals if spec.residuals else BatchObjective)(functions, x0, box, differences)
+            differences = DifferenceOptions(*asked)
+    return BatchFunctions(op, fun, jac, data, args, spec.residuals), differences
 
 
-def _make_result(spec: Spec, solver: BatchSolver) -> OptimizeResult:
-    op, verdict = solver.op, solver.verdict
+def _make_result(spec: Spec, group: BatchTermination) -> OptimizeResult:
+    op, solver, verdict = group.op, group.solver, group.standing
     ended_by = {cause: verdict == code for cause, code in CODES.items()}
     status, lines = op.xp.zeros_like(verdict), []
     for (cause, mask), count in zip(ended_by.items(), op.count(*ended_by.values()), strict=True):
@@ -177,7 +180,7 @@ def _make_result(spec: Spec, solver: BatchSolver) -> OptimizeResult:
             if cause is not Cause.CONVERGED:
                 where = f", first in row {int(op.indices(mask)[0])}"
             lines.append(f"{count} of {verdict.shape[0]}{where}: {cause.value}")
-    fields = {"success": solver.succeeded(), "status": status, "fun": solver.f}
-    fields |= {"x": solver.x, "nit": solver.nit, "nfev": solver.objective.nfev} | solver.fields()
+    fields = {"success": group.succeeded, "status": status, "fun": solver.f}
+    fields |= {"x": solver.x, "nit": group.nit, "nfev": solver.objective.nfev} | solver.fields()
     arrays = {name: op.transpose(value) for name, value in fields.items()}
     return OptimizeResult(message="\n".join(lines), **arrays)

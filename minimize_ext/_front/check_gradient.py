@@ -113,7 +113,7 @@ def _make_objective(
     args = args if isinstance(args, tuple) else (args,)
     value = fun(space.copy(x), *args)
     value = split_pair(value)[0] if jac is True else value
-    objective_type: Any = CountedObjective
+    objective_type: type[CountedObjective] = CountedObjective
     if (len(value) if isinstance(value, list) else prod(getattr(value, "shape", ()))) > 1:
         from .._run.residuals import ResidualObjective as objective_type
     return objective_type(space, box, fun, jac, args)

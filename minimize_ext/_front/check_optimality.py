@@ -11,12 +11,13 @@ from scipy.linalg import eigh_tridiagonal
 
 from .._parts import checks
 from .._parts.arrays import Array, Space, space_of
-from .._parts.arrays.linear import inner, norm, scattered
-from .._parts.box import limits_of, project
+from .._parts.arrays.linear import inner, norm
+from .._parts.box import free_variables, limits_of, project
 from .._parts.hessians.curvature import Curvature, Dense, Product
 from .._parts.hessians.lanczos import lanczos
+from .._parts.hessians.scaling import unit_scales
+from .._parts.patterns import scattered
 from .._parts.problem import Problem
-from .._parts.stopping.saddle import free_variables, unit_scales
 from .._run.hessian import DifferencedHessian, make_hessian
 from .._run.objective import CountedObjective
 from .._solvers.solver import Spec
@@ -63,7 +64,7 @@ class Spectrum(NamedTuple):
     condition: float
     signed: np.ndarray
     """Rising numbers with the signs of the eigenvalues found; zero where a sign is lost."""
-    scales: Array
+    scales: Array | None
     """The units of the variables that `signed` is in, unless they are the user's."""
     step: Array
     """Newton's step."""
@@ -142,6 +143,7 @@ def _examine(problem: Problem, x: Array, gtol: float | None) -> Optimality:
             return Optimality("strict minimum", message, 0.0, nan, nan, nan, 0.0)
         g = space.keep(g, free)
 
+    assert problem.hessian is not None
     here = _spectrum(problem.hessian.at(x, whole_g), g, free)
     step, steepness = here.step, norm(space, g)
     size, distance = space.floats(space.max_abs(x), space.max_abs(step))
@@ -174,10 +176,8 @@ def _examine(problem: Problem, x: Array, gtol: float | None) -> Optimality:
 def _resolved_gradient(problem: Problem, x: Array, f: float) -> Array:
     """A differenced gradient, with zeros for the entries that its own error accounts for."""
     space, objective = problem.space, problem.objective
-    differences = objective.differences
-    step = space.maximum(abs(x), differences.typical) * objective.precision ** (1 / 3)
-    if differences.floor is not None:
-        step = space.maximum(step, differences.floor)
+    scales, precision = objective.scales, objective.precision
+    step = space.maximum(scales.sizes(x) * precision ** (1 / 3), scales.central_steps(x, precision))
     given = space, problem.box, objective.fun, None, objective.args
     fine, coarse = (
         CountedObjective(*given, diff="3-point", eps=h).gradient(x, f) for h in (step, 2 * step)
@@ -187,11 +187,12 @@ def _resolved_gradient(problem: Problem, x: Array, f: float) -> Array:
     return space.where(abs(g) > abs(error) + objective.noise(f) / step, g, 0.0)
 
 
-def _verdict(problem: Problem, better: Array, here: Spectrum, free: Array) -> str:
+def _verdict(problem: Problem, better: Array, here: Spectrum, free: Array | None) -> str:
     """A sign that a `better` point or other differences would change is no evidence."""
     space, hessian = problem.space, problem.hessian
+    assert hessian is not None
     if isinstance(hessian, DifferencedHessian):
-        hessian.stretch = 2.0
+        hessian = DifferencedHessian(problem, hessian.scheme, hessian.as_matrix, stretch=2.0)
     better = project(space, better, *limits_of(problem.box))
     f, g = problem.objective.value_and_gradient(better)
     if not isfinite(f):
@@ -204,7 +205,9 @@ def _verdict(problem: Problem, better: Array, here: Spectrum, free: Array) -> st
     return "maximum" if signed.max() < 0 and not held else "saddle"
 
 
-def _spectrum(hessian: Curvature, g: Array, free: Array, scales: Array = None) -> Spectrum:
+def _spectrum(
+    hessian: Curvature, g: Array, free: Array | None, scales: Array | None = None
+) -> Spectrum:
     space = hessian.space
     if space.n > _DENSE_UP_TO:
         product = hessian.product
@@ -243,7 +246,7 @@ def _dense_spectrum(space: Space, matrix: Array, g: Array, scales: Array) -> Spe
     return Spectrum(least, greatest, condition, signed, scales, -scales * (vectors @ parts))
 
 
-def _lanczos_spectrum(space: Space, product: Product, g: Array, free: Array) -> Spectrum:
+def _lanczos_spectrum(space: Space, product: Product, g: Array, free: Array | None) -> Spectrum:
     start = scattered(space) if free is None else space.keep(scattered(space), free)
     values, vectors, below = _ritz_pairs(space, product, start)
     least, greatest = float(values[0]), float(values[-1])

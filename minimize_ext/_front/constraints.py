@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import BFGS, LinearConstraint, NonlinearConstraint, OptimizeWarning
 
 from .._parts import checks
-from .._parts.differences import SCHEMES
+from .._parts.measure.differences import SCHEMES
 from .._parts.problem import Problem
 from .._run.constraints import Block, LinearBlock, StackedConstraints, on_host
 from .._solvers.solver import Spec
@@ -28,7 +28,7 @@ def make_constraints(problem: Problem, spec: Spec, constraints: Any) -> StackedC
         _make_block(problem, spec, f"Constraint {number}", given)
         for number, given in enumerate(constraints)
     ]
-    return StackedConstraints(problem, blocks) if blocks else None
+    return StackedConstraints(blocks) if blocks else None
 
 
 def _make_block(problem: Problem, spec: Spec, name: str, given: Any) -> Block | LinearBlock:
@@ -38,7 +38,7 @@ def _make_block(problem: Problem, spec: Spec, name: str, given: Any) -> Block | 
             f"{type(given).__name__}. For f(x) >= 0, write {{'type': 'ineq', 'fun': f}}."
         )
     if isinstance(given, Mapping):
-        return _from_dict(problem, spec, name, given)
+        return _from_dict(problem, name, given)
     lower, upper = _limits(problem, name, given)
     _warn_of_surprises(spec, name, given, lower, upper)
     if isinstance(given, LinearConstraint):
@@ -46,10 +46,10 @@ def _make_block(problem: Problem, spec: Spec, name: str, given: Any) -> Block | 
     # "2-point" is the class's default, so it leaves the choice of differences to us.
     jac = None if isinstance(given.jac, str) and given.jac == "2-point" else given.jac
     step = given.finite_diff_rel_step
-    return _nonlinear(problem, spec, name, given.fun, jac, (), (lower, upper), step)
+    return _nonlinear(problem, name, given.fun, jac, (), (lower, upper), step)
 
 
-def _from_dict(problem: Problem, spec: Spec, name: str, given: Mapping[str, Any]) -> Block:
+def _from_dict(problem: Problem, name: str, given: Mapping[str, Any]) -> Block:
     if "type" not in given:
         raise KeyError(f"{name} has no type defined. Add 'type': 'eq' or 'ineq'.")
     if not isinstance(given["type"], str):
@@ -67,12 +67,11 @@ def _from_dict(problem: Problem, spec: Spec, name: str, given: Mapping[str, Any]
     args = given.get("args", ())
     args = tuple(args) if isinstance(args, Iterable) and not isinstance(args, str) else (args,)
     limits = np.zeros(1), np.array([0.0 if kind == "eq" else inf])
-    return _nonlinear(problem, spec, name, given["fun"], given.get("jac"), args, limits, None)
+    return _nonlinear(problem, name, given["fun"], given.get("jac"), args, limits, None)
 
 
 def _nonlinear(
     problem: Problem,
-    spec: Spec,
     name: str,
     fun: Any,
     jac: Any,
@@ -83,7 +82,7 @@ def _nonlinear(
     if not callable(fun):
         raise TypeError(f"{name}'s `fun` must be a function, not {type(fun).__name__}.")
     block = Block(problem, name, fun, jac if callable(jac) else None, args, *limits)
-    if spec.gradient and not callable(jac):
+    if not callable(jac):
         block.use_differences(checks.choice("jac", jac or None, SCHEMES), relative_step)
     return block
 

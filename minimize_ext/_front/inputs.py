@@ -143,7 +143,7 @@ def _host_limit(values: Any, missing: float) -> np.ndarray:
         raise ValueError(f"The bounds must be numbers or None: {error}.") from None
 
 
-def _round_inwards(space: Space, lower: Array, upper: Array) -> tuple[Array, Array]:
+def _round_inwards(space: Space, lower: Array | None, upper: Array | None) -> tuple[Array, Array]:
     """The limits in the space's dtype, such that whatever lies within them obeys the originals."""
     xp = space.xp
     with np.errstate(over="ignore"):

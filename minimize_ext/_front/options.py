@@ -10,7 +10,7 @@ import numpy as np
 from scipy.optimize import OptimizeWarning
 
 from .._parts import checks
-from .._parts.differences import SCHEMES
+from .._parts.measure.differences import SCHEMES
 from .._solvers.solver import Solver
 from .warn import warn
 
@@ -48,8 +48,8 @@ def _for_each_solver(lookup: Callable[[type[Solver]], dict[str, Any]]) -> Callab
 
 @_for_each_solver
 def solver_options(solver: type[Solver]) -> dict[str, Any]:
-    """The method's own options with their defaults: its constructor's keyword-only parameters."""
-    parameters = inspect.signature(solver.__init__).parameters.values()
+    """The method's own options with their defaults."""
+    parameters = inspect.signature(getattr(solver, "options_type", solver)).parameters.values()
     return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from scipy.optimize import OptimizeResult, OptimizeWarning
 
+from .._parts.state import VERSION
 from .._parts.stop import Cause, Stop
 from .._run.driver import Run
 from .._solvers.solver import STATUS, Solver
@@ -26,6 +27,7 @@ def label_run(solver: Solver, constraints: Any, options: dict[str, Any]) -> dict
         elif callable(value):
             functions.append(name)
     return {
+        "version": VERSION,
         "method": solver.spec.name,
         "n": space.n,
         "bits": 64 if space.eps < 1e-10 else 32,
@@ -52,7 +54,7 @@ def make_result(run: Run, stop: Stop) -> OptimizeResult:
         and objective.best_x is not None
         and not f <= objective.best_f
     ):
-        x, f, g = objective.best_x, objective.best_f, objective.best_g
+        x, f, g = objective.best_x, objective.best_f, objective.best_g  # type: ignore[assignment]
     usual = stop.message == cause.value
     result = OptimizeResult(
         message=spec.messages.get(cause, stop.message) if usual else stop.message,

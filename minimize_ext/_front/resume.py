@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import array_api_compat
-import numpy as np
 
 from .._parts.arrays import Array, Space
 from .._run import archive
@@ -28,6 +27,8 @@ def find_snapshot(source: Any, solver: type[Solver]) -> dict[str, Any]:
             "`resume` must be the path of a checkpoint, or a result just as a method of "
             f"minimize_ext returned it. This {type(source).__name__} holds no state to go on from."
         )
+    else:
+        saved = archive.up_to_date(saved, saved.get("version", 1), "this result")
     if saved["method"] != solver.spec.name:
         raise ValueError(
             f"Cannot resume a run of method {saved['method']} with method {solver.spec.name}. "
@@ -54,7 +55,7 @@ def resume(run: Run, saved: dict[str, Any], labels: Mapping[str, Any]) -> list[A
         raise ValueError(
             f"Cannot resume a run in float{saved['bits']} with a float{labels['bits']} `x0`."
         )
-    saved = _for_space(saved, space)
+    saved = archive.map_arrays(saved, lambda array: _for_space(array, space))
     same_count = saved["n_constraints"] == labels["n_constraints"]
     if not (same_count and _same_bounds(saved["bounds"], labels["bounds"], space)):
         raise ValueError(
@@ -65,14 +66,8 @@ def resume(run: Run, saved: dict[str, Any], labels: Mapping[str, Any]) -> list[A
     return run.restore(saved)
 
 
-def _for_space(value: Any, space: Space) -> Any:
-    """A snapshot whose arrays are NumPy's, unless they are on the device of `space` already."""
-    if isinstance(value, dict):
-        return {name: _for_space(item, space) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_for_space(item, space) for item in value]
-    if not hasattr(value, "shape") or isinstance(value, np.generic):
-        return value
+def _for_space(value: Array, space: Space) -> Any:
+    """A saved array as NumPy's, unless it is on the device of `space` already."""
     if not isinstance(value, space.array_type) or array_api_compat.device(value) != space.device:
         value = archive.to_numpy(value)
     # What a device keeps as an array of no dimensions is a plain number on the host.

@@ -11,7 +11,7 @@ from scipy.optimize import OptimizeResult, OptimizeWarning
 from .._parts import checks
 from .._parts.arrays import Array, Space, space_of
 from .._parts.box import Box, project
-from .._parts.differences import SCHEMES
+from .._parts.measure.differences import SCHEMES
 from .._parts.problem import Problem
 from .._run.callback import callback_observer
 from .._run.driver import Observer, Run
@@ -59,7 +59,7 @@ def solve(
         from .tensors import TensorProblem
 
         tensors = TensorProblem(spec, start[0], functions, constraints, for_objective, for_solver)
-        functions, start[0] = tensors.functions, start[0].numpy() if tensors.viewed else start[0]
+        functions, start[0] = tensors.functions, start[0].numpy() if tensors.viewed else start[0]  # type: ignore[attr-defined]
     space = space_of(start[0])
 
     with space.active(), ExitStack() as cleanup:
@@ -81,7 +81,7 @@ def solve(
         # Overflow and NaN at trial points are expected, and are dealt with where they arise.
         with np.errstate(all="ignore"):
             problem = _complete(Problem(space, objective, box), spec, functions, constraints)
-            solver = solver_type(problem, **for_solver)
+            solver = solver_type.suited_to(problem)(problem, solver_type.options_type(**for_solver))
             run = Run(solver, options.maxiter, options.maxfev, options.maxtime)
             labels = label_run(solver, constraints, steering)
             _add_recorders(run, options, [] if saved else start)
@@ -146,7 +146,7 @@ def _make_objective(
     args: Any,
     options: dict[str, Any],
 ) -> CountedObjective:
-    objective_type: Any = CountedObjective
+    objective_type: type[CountedObjective] = CountedObjective
     if spec.residuals:
         from .._run.residuals import ResidualObjective as objective_type
     args = args if isinstance(args, tuple) else (args,)

@@ -8,6 +8,7 @@ import torch
 from scipy.optimize import OptimizeResult
 
 from .._parts.arrays import Array
+from .._parts.problem import Objective
 from .._parts.secants.inverse_operator import DeviceInverseHessian, InverseHessian
 from .._run.autograd import SecondDerivatives, WithGradient
 from .._solvers.solver import Spec
@@ -26,7 +27,7 @@ class TensorProblem:
     def __init__(
         self,
         spec: Spec,
-        x0: Array,
+        x0: Any,
         functions: Functions,
         constraints: Any,
         difference_options: dict[str, Any],
@@ -50,10 +51,10 @@ class TensorProblem:
             return functions._replace(hess=self.second.hess)
         return functions._replace(hessp=self.second.hessp)
 
-    def charge_to(self, objective: Any) -> None:
+    def charge_to(self, objective: Objective) -> None:
         """Have `objective` count the calls of `fun` that second derivatives take."""
         if self.second is not None:
-            self.second.objective = objective
+            self.second.charge_to(objective)
 
     def convert(self, result: OptimizeResult) -> None:
         """Give the result tensors in place of the solver's views."""

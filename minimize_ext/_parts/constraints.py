@@ -1,8 +1,12 @@
-"""What a constrained solver is given besides the objective."""
+"""What a constrained solver is given besides the objective, and what it tells its termination."""
 
-from typing import Protocol
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import numpy as np
+
+from .arrays import Array
+from .report import Lead, Report
 
 
 class Constraints(Protocol):
@@ -16,10 +20,8 @@ class Constraints(Protocol):
     """The limits, known from the first call of `values` on. Equal limits make an equality."""
     differenced: bool
     """Whether any Jacobian comes from finite differences."""
-
-    @property
-    def precisions(self) -> list[float]:
-        """The relative rounding error of each of the user's functions."""
+    precision: float
+    """The relative rounding error of the coarsest of the user's functions."""
 
     def values(self, x: np.ndarray) -> np.ndarray:
         """c(x), as a new vector."""
@@ -27,11 +29,57 @@ class Constraints(Protocol):
     def jacobian(self, x: np.ndarray, values: np.ndarray) -> np.ndarray:
         """A row for each of the `values` at `x`. The caller must not change it."""
 
-    def sharpen(self, x: np.ndarray, stalled: bool) -> bool:
+    def refine(self, x: np.ndarray, stalled: bool) -> bool:
         """Make differenced Jacobians more accurate from here on, if that is still possible."""
 
-    def source_of_jacobian(self, row: int) -> str | None:
-        """The name of the constraint that has this row, if the user gave its `jac`."""
+    def given_jacobians(self) -> dict[str, slice]:
+        """The name and the rows of each constraint whose `jac` is the user's."""
 
     def one_sided(self, multipliers: np.ndarray) -> np.ndarray:
         """SciPy's multipliers from those of the rows: equalities, then one for each finite side."""
+
+
+def violation_of(constraints: Constraints, c: np.ndarray) -> np.ndarray:
+    """How far each row is outside its limits; NaN for a value that is not finite."""
+    return abs(np.minimum(np.maximum(c, constraints.lower), constraints.upper) - c)
+
+
+class Sample(NamedTuple):
+    """A point with everything evaluated there."""
+
+    x: Array
+    point: np.ndarray
+    """`x` on the host."""
+    f: float
+    c: np.ndarray
+    violation: np.ndarray
+    """How far each row of `c` is outside its limits."""
+    excess: float
+    """The violations as multiples of their tolerances, summed; not finite if `f` or `c` is not."""
+
+
+class Derivatives(NamedTuple):
+    g: Array
+    gradient: np.ndarray
+    """`g` on the host."""
+    jacobian: np.ndarray
+
+
+@dataclass(slots=True)
+class ConstrainedReport(Report):
+    """`gain` and `curvature` are the Lagrangian's, and `left` is the merit function's."""
+
+    drop: float = 0.0
+    """How far the Lagrangian fell."""
+    secant: tuple[np.ndarray, np.ndarray] | None = None
+    """The step, and the change of the Lagrangian's gradient, if that shows real curvature."""
+
+
+@dataclass(slots=True, kw_only=True)
+class ConstrainedLead(Lead):
+    sample: Sample
+    derivatives: Derivatives | None
+    """None for a method without them."""
+    multipliers: np.ndarray
+    restored: bool = False
+    """Whether the run had strayed from the constraints, and this point is back on them."""

@@ -1,10 +1,17 @@
 """What a solver is given."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from .arrays import Array, Scalar, Space
 from .box import Box
+from .constraints import Constraints
+from .hessians.curvature import Hessian
+from .lines.line_search import Wolfe
+from .measure.differences import DifferenceOptions, Differences
+from .measure.scales import Scales
+from .state import Stateful
 
 
 class Objective(Protocol):
@@ -14,10 +21,19 @@ class Objective(Protocol):
     afterwards, as it may be kept as the best point seen.
     """
 
+    fun: Callable[..., Any]
+    """The user's own, which is neither counted nor checked."""
     nfev: int
     njev: int
     differenced: bool
     """Whether gradients come from finite differences, and so cost many calls."""
+    differences: Differences | None
+    difference_options: DifferenceOptions
+    scales: Scales
+    measurements: dict[str, Stateful]
+    """All that adapts in the middle of a step, by its name in checkpoints."""
+    call: Callable[..., Any]
+    """Calls user code, as ``call(function, *arguments)``."""
     precision: float
     """Relative rounding error of x or of the values returned, whichever is larger."""
     best_f: float
@@ -27,7 +43,7 @@ class Objective(Protocol):
     maxfev: float
     deadline: float
     args: tuple[Any, ...]
-    """What follows x in each call. A mini-batch method swaps its batches in here."""
+    """What follows x in each call."""
 
     def reserve(self, calls: int) -> None:
         """Stop the run unless the limits allow `calls` more calls."""
@@ -44,12 +60,20 @@ class Objective(Protocol):
     def value_and_gradient(self, x: Array) -> tuple[float, Array]:
         """Both. The gradient may be NaN, uncomputed, where the value is not finite."""
 
-    def borrow(self, x: Array, spare: Array | None) -> tuple[Any, Any]:
+    def borrow(self, x: Array, spare: Array | None) -> tuple[Scalar, Array]:
         """Both, without waiting for the device or copying the gradient.
 
         The value is a `Scalar`, and the gradient is valid only until the next call. `spare` is
         a copy of `x` to give away, if the caller has one.
         """
+
+    def prepend_args(self, args: tuple[Any, ...]) -> None:
+        """Put `args` before the user's own in every call from here on."""
+
+    def borrow_with(
+        self, first: tuple[Any, ...], x: Array, spare: Array | None
+    ) -> tuple[Scalar, Array]:
+        """As `borrow`, with these in place of the first of `args`."""
 
     def borrow_value(self, x: Array) -> Scalar:
         """As `borrow`, for the value alone."""
@@ -57,29 +81,44 @@ class Objective(Protocol):
     def borrow_gradient(self, x: Array, spare: Array | None = None) -> Array:
         """As `borrow`, for the gradient alone."""
 
+    def unchecked_gradient(self, x: Array) -> Any:
+        """What `jac` returns for an `x` that is given away, and may be complex."""
+
+    def count_call(self) -> None:
+        """Count a call of `fun` that is made elsewhere, or stop the run if there is none left."""
+
     def remember(self, x: Array, f: float, g: Array | None) -> None:
         """Offer a borrowed evaluation as the best point seen."""
 
     def noise(self, f: float) -> float:
         """How far rounding or noise may move a value near `f`."""
 
-    def sharpen(self, x: Array, f: float, stalled: bool) -> bool:
-        """Make differenced gradients more accurate from here on, if that is still possible.
+    def forget_best(self, keep_looking: bool = True) -> None:
+        """Give up the best point's vectors, and perhaps keep none from here on."""
 
-        If the run may have `stalled` on noise, that is measured too.
-        """
+    def limit(self, maxfev: float, deadline: float) -> None: ...
 
-    def curvature(self) -> Array | None:
-        """The Hessian's diagonal at the last gradient, if that came as a by-product."""
+    def coarsen(self, precision: float) -> None:
+        """Take the values to have this relative error."""
+
+    def sweep(self, x: Array, moved: Array, wanted: Array | None) -> Array:
+        """A `Sweep` of what `fun` returns, for differences."""
+
+    def sweep_values(self, x: Array, moved: Array, wanted: Array | None) -> Array:
+        """A `Sweep` of f, whose points are offered as the best seen."""
+
+    def measured_shape(self) -> Array | None:
+        """Each variable's scale over the largest, if differences have measured them."""
+
+    def patience_for(self, wolfe: Wolfe, slope: float, f: float) -> Wolfe:
+        """`wolfe`, cut short where a search would only founder on a forward difference's error."""
 
 
 @dataclass(slots=True)
 class Problem:
     space: Space
-    objective: Any
-    """An `Objective`; for a least-squares method, one that also gives residuals."""
+    objective: Objective
     box: Box | None
-    hessian: Any = None
+    hessian: Hessian | None = None
     """Second derivatives, for a method that declares them."""
-    constraints: Any = None
-    """Constraints, for a method that declares them."""
+    constraints: Constraints | None = None

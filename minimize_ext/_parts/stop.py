@@ -2,6 +2,8 @@
 
 from enum import Enum
 
+from .arrays.floats import Each
+
 
 class Cause(Enum):
     """Each cause, with its usual message. The opening phrases are the ones SciPy uses."""
@@ -30,6 +32,10 @@ class Cause(Enum):
         "the gradient is not small. `fun` may be noisy, not smooth, or not finite nearby; try "
         "bounds, or a method without derivatives such as `nelder_mead`."
     )
+    NOISY = (
+        "`fun` seems too noisy: it changes as much between close points as over a long step. "
+        "Make it repeatable, for example by fixing its random seed, or average several calls."
+    )
     DIVERGED = (
         "The iterates diverged: the step size is too large, or `fun` is unbounded below. "
         "Lower `learning_rate`, or leave it out to have it chosen."
@@ -52,3 +58,13 @@ class Stop(Exception):
 def converged(reason: str, status: int | None = None) -> Stop:
     """A successful stop, with a sentence that says which test was met."""
     return Stop(Cause.CONVERGED, f"{Cause.CONVERGED.value} {reason}", status)
+
+
+def is_unbounded(f: Each, start_f: Each, size: Each, start_size: Each, huge: float) -> Each:
+    """Whether f, or x with entries of this `size`, has left any range that a minimum could lie in.
+
+    `huge` is the largest number of the dtype.
+    """
+    lowest = -max(huge**0.4, 1e30)
+    plunged = (f < lowest) & (f < -(huge**0.4) * abs(start_f))
+    return plunged | ((size > 1e9 * huge**0.07 * (1 + start_size)) & (f < start_f))

@@ -7,6 +7,7 @@ the tree, ``{"$array": name}`` and ``{"$scalar": name}`` stand for the archive's
 import json
 import os
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,9 @@ import array_api_compat
 import numpy as np
 
 from .._parts.arrays import Array
+from .._parts.state import VERSION
 
 FORMAT = "minimize_ext checkpoint"
-# Raise this whenever a solver's state changes its names or meaning, and convert in `read`.
-VERSION = 1
 
 
 def to_numpy(array: Array) -> np.ndarray:
@@ -25,8 +25,31 @@ def to_numpy(array: Array) -> np.ndarray:
     if isinstance(array, np.ndarray):
         return array
     if array_api_compat.is_cupy_array(array):
-        return array.get(order="A")
-    return np.from_dlpack(array, device="cpu")
+        return array.get(order="A")  # type: ignore[attr-defined]
+    return np.from_dlpack(array, device="cpu")  # type: ignore[arg-type]
+
+
+def map_arrays(tree: Any, convert: Callable[[Array], Any]) -> Any:
+    """A copy of a snapshot, or of a part of one, with each array converted."""
+    if isinstance(tree, dict):
+        return {key: map_arrays(item, convert) for key, item in tree.items()}
+    if isinstance(tree, list | tuple):
+        return [map_arrays(item, convert) for item in tree]
+    return convert(tree) if hasattr(tree, "shape") and not isinstance(tree, np.generic) else tree
+
+
+def up_to_date(snapshot: dict[str, Any], version: Any, source: object) -> dict[str, Any]:
+    """A snapshot of any earlier `version` as one of the present. `source` is named in errors."""
+    if version == 1:
+        from .migration import from_version_1  # few runs pay for the import
+
+        return from_version_1(map_arrays(snapshot, to_numpy))
+    if version != VERSION:
+        raise ValueError(
+            f"Cannot resume from {source}: its state has format version {version}, and this "
+            f"release reads versions 1 to {VERSION}. Upgrade minimize_ext."
+        )
+    return snapshot
 
 
 def write(path: Path, snapshot: dict[str, Any]) -> None:
@@ -52,25 +75,23 @@ def write(path: Path, snapshot: dict[str, Any]) -> None:
 
 
 def read(path: Path) -> dict[str, Any]:
-    """The snapshot in a file, with NumPy arrays."""
+    """The snapshot in a file, in the present version and with NumPy arrays."""
 
     def put_back(node: dict[str, Any]) -> Any:
         if "$scalar" in node:
             return arrays[node["$scalar"]][()]
         return arrays[node["$array"]] if "$array" in node else node
 
+    damaged = ValueError(
+        f"Cannot resume from {path}: it is truncated, damaged or not a checkpoint."
+    )
     with path.open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
                 header = json.loads(arrays["header"].tobytes(), object_hook=put_back)
             kind, version, snapshot = header["format"], header["version"], header["snapshot"]
         except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
-            raise ValueError(
-                f"Cannot resume from {path}: it is truncated, damaged or not a checkpoint."
-            ) from error
-    if (kind, version) != (FORMAT, VERSION):
-        raise ValueError(
-            f"Cannot resume from {path}: it is version {version} of {kind!r}, and this release "
-            f"reads version {VERSION} of {FORMAT!r}. Upgrade minimize_ext."
-        )
-    return snapshot
+            raise damaged from error
+    if kind != FORMAT:
+        raise damaged
+    return up_to_date(snapshot, version, path)

@@ -5,17 +5,17 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._parts.arrays import Array
+from .._parts.problem import Objective
 
 
 class Graph(NamedTuple):
     """A point, and the gradient there as a function of it."""
 
-    x: Array
-    gradient: Array
+    x: torch.Tensor
+    gradient: torch.Tensor
 
 
-def _jacobian(outputs: Array, inputs: Array) -> Array:
+def _jacobian(outputs: torch.Tensor, inputs: torch.Tensor) -> torch.Tensor:
     """A row of derivatives for each output, all in one backward pass."""
     size = len(outputs)
     rows = None
@@ -39,7 +39,7 @@ class WithGradient:
         self.traced = False
         """Whether autograd has been able to follow `fun` at some point."""
 
-    def __call__(self, x: Array, *args: Any) -> tuple[Any, Array]:
+    def __call__(self, x: torch.Tensor, *args: Any) -> tuple[Any, torch.Tensor]:
         self.graph = None
         with torch.enable_grad():
             x.requires_grad_()
@@ -56,7 +56,7 @@ class WithGradient:
             self.graph, derivative = Graph(x, derivative), derivative.detach()
         return value, derivative
 
-    def _differentiate(self, value: Array, x: Array) -> Array | None:
+    def _differentiate(self, value: torch.Tensor, x: torch.Tensor) -> torch.Tensor | None:
         if not self.residuals:
             scalar = value.sum() if value.ndim else value  # its shape is checked by the caller
             (g,) = torch.autograd.grad(scalar, x, create_graph=self.keep_graph, allow_unused=True)
@@ -68,7 +68,7 @@ class WithGradient:
         )
         return None if product is None else _jacobian(product, weights).T
 
-    def _derivative_of_constant(self, value: Any, x: Array) -> Array:
+    def _derivative_of_constant(self, value: Any, x: torch.Tensor) -> torch.Tensor:
         """A branch of `fun` may return a constant, such as inf outside its domain."""
         if isinstance(value, tuple):
             raise ValueError("`fun` returned a tuple. If it is (value, gradient), pass jac=True.")
@@ -89,15 +89,17 @@ class SecondDerivatives:
 
     def __init__(self, joint: WithGradient) -> None:
         self.joint = joint
-        self.objective: Any = None
-        """Counts and limits the calls of `fun`."""
         self.graph: Graph | None = None
 
-    def hess(self, x: Array, *args: Any) -> Array:
+    def charge_to(self, objective: Objective) -> None:
+        """Have `objective` count and limit the calls of `fun`."""
+        self.count_call = objective.count_call
+
+    def hess(self, x: torch.Tensor, *args: Any) -> torch.Tensor:
         graph = self._graph_at(x, args)
         return _jacobian(graph.gradient, graph.x)
 
-    def hessp(self, x: Array, p: Array, *args: Any) -> Array:
+    def hessp(self, x: torch.Tensor, p: torch.Tensor, *args: Any) -> torch.Tensor:
         graph, product = self._graph_at(x, args), None
         if graph.gradient.requires_grad:
             (product,) = torch.autograd.grad(
@@ -105,14 +107,13 @@ class SecondDerivatives:
             )
         return torch.zeros_like(p) if product is None else product
 
-    def _graph_at(self, x: Array, args: tuple[Any, ...]) -> Any:
+    def _graph_at(self, x: torch.Tensor, args: tuple[Any, ...]) -> Any:
         """The graph in use or the latest, if either is at `x`; else one from a new call."""
         for graph in (self.graph, self.joint.graph):
             if graph is not None and torch.equal(graph.x, x):
                 break
         else:
-            self.objective.reserve(1)
-            self.objective.nfev += 1
+            self.count_call()
             self.joint(x, *args)
             graph = self.joint.graph
         self.graph = graph

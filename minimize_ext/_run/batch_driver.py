@@ -5,13 +5,13 @@ from math import inf
 from time import monotonic
 
 from .._parts.stop import Cause
-from .._solvers.batch.solver import CODES, IN_DOUBT, RUNNING, BatchSolver
+from .._termination.batch import IN_DOUBT, RUNNING, BatchTermination
 
 
 class BatchRun:
     """Steps the running problems together, and sets the others aside as they stop.
 
-    Problems in doubt wait for the rest, so that a few calls of `fun` reassess them all.
+    Problems in doubt wait for the rest, so that a few calls of `fun` verify them all.
     """
 
     def __init__(
@@ -20,53 +20,53 @@ class BatchRun:
         self.maxiter = int(min(maxiter, 2**31 - 1))
         self.deadline = monotonic() + (inf if maxtime is None else maxtime)
         self.on_finish = on_finish
-        self.finished: list[BatchSolver] = []
+        self.finished: list[BatchTermination] = []
 
-    def drive(self, solver: BatchSolver) -> BatchSolver:
-        """The state in which each problem ended, in their first order."""
-        solver.start()
-        groups = [solver]
-        del solver
+    def drive(self, groups: list[BatchTermination]) -> BatchTermination:
+        """The state in which each problem ended, in their first order.
+
+        `groups` holds them all at first, and is emptied so that their arrays can be freed.
+        """
+        groups[0].solver.start()
+        groups[0].begin()
         while groups:
             self._advance(groups)
         first, *others = self.finished
         whole = first.join(others)
         self.finished.clear()
         del first, others
-        whole.finish()
-        return whole.take(whole.op.xp.argsort(whole.objective.index))
+        whole.solver.finish(whole.succeeded)
+        return whole.take(whole.op.xp.argsort(whole.solver.objective.index))
 
-    def _advance(self, groups: list[BatchSolver]) -> None:
+    def _advance(self, groups: list[BatchTermination]) -> None:
         """Run the last of `groups` until its problems in doubt are due, and queue what remains."""
-        solver, waiting = groups.pop(), list[BatchSolver]()
-        op, doubts = solver.op, 0
+        group, waiting = groups.pop(), list[BatchTermination]()
+        op, doubts = group.op, 0
         while True:
-            self._apply_limits(solver)
-            running, doubtful = solver.verdict == RUNNING, solver.verdict == IN_DOUBT
-            going, doubting = op.count(running, doubtful)
+            self._apply_limits(group)
+            running, doubtful = group.standing == RUNNING, group.standing == IN_DOUBT
+            size, (going, doubting) = running.shape[0], op.count(running, doubtful)
             if doubting:
-                waiting.append(solver.take(op.indices(doubtful)))
+                waiting.append(group.take(op.indices(doubtful)))
                 doubts += doubting
-            if ended := solver.objective.size - going - doubting:
-                self.finished.append(solver.take(op.indices(~(running | doubtful))))
+            if ended := size - going - doubting:
+                self.finished.append(group.take(op.indices(~(running | doubtful))))
                 if self.on_finish is not None:
                     self.on_finish(ended)
             if not going:
                 break
-            if going < solver.objective.size:
-                solver = solver.take(op.indices(running))
+            if going < size:
+                group = group.take(op.indices(running))
             if doubts > going and self.deadline < inf:
-                groups.append(solver)  # a few slow problems must not use up everyone's time
+                groups.append(group)  # a few slow problems must not use up everyone's time
                 break
-            solver.step()
+            group.watch(group.solver.step())
         if waiting:
             groups.append(waiting[0].join(waiting[1:]))
-            groups[-1].reassess()
+            groups[-1].verify()
 
-    def _apply_limits(self, solver: BatchSolver) -> None:
-        op, objective = solver.op, solver.objective
-        if objective.maxfev < inf:  # the NaN that stood in for a value decides nothing
-            solver.verdict = op.where(objective.exhausted, CODES[Cause.EVALUATIONS], solver.verdict)
-        solver.stop(solver.nit >= self.maxiter, Cause.ITERATIONS)
+    def _apply_limits(self, group: BatchTermination) -> None:
+        group.stop_exhausted()
+        group.stop(group.nit >= self.maxiter, Cause.ITERATIONS)
         if monotonic() > self.deadline:
-            solver.stop(solver.nit >= 0, Cause.TIME)
+            group.stop(group.nit >= 0, Cause.TIME)

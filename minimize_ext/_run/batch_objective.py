@@ -1,13 +1,16 @@
 """The objective of a batch: counting, limits and differences, for some or all of its problems."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import inf, nan
 from typing import Any, Self
 
 from .._parts.arrays import Array
-from .._parts.batch.differences import BatchDifferences
+from .._parts.batch.differences import BatchDifferences, BatchScales
 from .._parts.batch.per_problem import PerProblem
 from .._parts.box import Box, limits_of
+from .._parts.measure.differences import DifferenceOptions
+from .._parts.measure.scales import ROUNDINGS, Scales
 from .batch_functions import BatchFunctions
 
 Job = Callable[..., Sequence[Array]]
@@ -15,7 +18,13 @@ Job = Callable[..., Sequence[Array]]
 
 
 class BatchObjective(PerProblem):
-    """Each method evaluates only the problems that are `wanted`, and gives NaN for the others."""
+    """Each method evaluates only the problems that are `wanted`, and gives NaN for the others.
+
+    It is also the `Landscape` that the verification sees.
+    """
+
+    vector = False
+    """Whether `fun` gives each problem a vector of values."""
 
     per_problem: tuple[str, ...] = (
         "index",
@@ -24,7 +33,8 @@ class BatchObjective(PerProblem):
         "nfev",
         "njev",
         "exhausted",
-        "differences",
+        "derivatives",
+        "own_scales",
     )
 
     def __init__(
@@ -32,15 +42,24 @@ class BatchObjective(PerProblem):
         functions: BatchFunctions,
         x0: Array,
         box: Box | None,
-        differences: BatchDifferences | None,
+        options: DifferenceOptions | None,
+        maxfev: float,
+        gradient: bool,
     ) -> None:
-        self.functions, self.op, self.differences = functions, functions.op, differences
+        """With `options`, derivatives come from differences."""
+        self.functions, self.op = functions, functions.op
+        self.exact = gradient and options is None
+        self.derivatives = self.own_scales = None
+        if options is not None:
+            self.derivatives = BatchDifferences(BatchScales(self.op, box, x0), options, self.vector)
+        if options is None or self.vector:
+            self.own_scales = BatchScales(self.op, box, x0)
         op, size = self.op, x0.shape[-1]
         self.index = op.xp.arange(size, device=op.device)
         """The row that each problem has in the user's arrays."""
         self.lower, self.upper = limits_of(box)
         self.nfev, self.njev = op.counters(size), op.counters(size)
-        self.maxfev = inf
+        self.maxfev = maxfev
         self.exhausted = op.flags(size)
         """Whether `maxfev` has denied the problem a call."""
         self._data: tuple[Array, ...] | None = functions.data
@@ -51,7 +70,16 @@ class BatchObjective(PerProblem):
 
     @property
     def box(self) -> Box | None:
-        return None if self.lower is None else Box(self.lower, self.upper)
+        return None if self.lower is None or self.upper is None else Box(self.lower, self.upper)
+
+    @property
+    def differences(self) -> BatchDifferences | None:
+        """Those of f itself."""
+        return None if self.vector else self.derivatives
+
+    @property
+    def scales(self) -> Scales:
+        return self.own_scales or self.derivatives.scales  # type: ignore[union-attr]
 
     @property
     def precision(self) -> float:
@@ -70,38 +98,53 @@ class BatchObjective(PerProblem):
         result._data = None
         return result
 
-    def value(self, x: Array, wanted: Array = None) -> Array:
+    def value(self, x: Array, wanted: Array | None = None) -> Array:
         return self._apply(type(self)._value, self._allow(wanted), [()], x)[0]
 
-    def evaluate(self, x: Array, wanted: Array = None, ceiling: Array = None) -> Sequence[Array]:
+    def evaluate(
+        self, x: Array, wanted: Array | None = None, ceiling: Array | None = None
+    ) -> Sequence[Array]:
         """f and its derivatives. Those may be NaN, uncomputed, where f is above `ceiling`."""
         shapes, wanted = [(), *self._derivative_shapes()], self._allow(wanted)
-        if self.differences is None:
+        if self.derivatives is None:
             return self._apply(type(self)._supplied, wanted, shapes, x)
         ceiling = self.op.full(self.size, inf) if ceiling is None else ceiling
         return self._apply(type(self)._differenced, wanted, shapes, x, ceiling)
 
+    def value_and_gradient(self, x: Array, wanted: Array) -> tuple[Array, Array]:
+        f, g, *_ = self.evaluate(x, wanted)
+        return f, g
+
+    def sweep(self, x: Array, moved: Array, wanted: Array | None) -> Array:
+        return self._each_variable(self.value, x, moved, wanted)
+
     def noise(self, f: Array) -> Array:
         """How far rounding or noise may move values near `f`."""
-        rounding = 8 * self.precision * abs(f)
-        if self.differences is None or not self.differences.central:
-            return rounding
-        return self.op.maximum(rounding, 4 * self.differences.noise)
+        return self.op.maximum(ROUNDINGS * self.precision * abs(f), 4 * self.scales.noise)
 
-    def sharpen(self, x: Array, f: Array, stalled: Array, fallen: Array) -> Array:
-        """Make differences more accurate from here on, and say for which problems that worked."""
-        if self.differences is None:
-            return self.op.flags(self.size)
-        changed = self.differences.turn_central(x, self.precision)
-        # Noise may also pass for a curvature far beyond what the fall of f so far would suggest.
-        bend = self.op.max(self.differences.second * self.differences.scale(x) ** 2)
-        suspect = stalled | (bend > 1e4 * fallen)
-        noisier = self.differences.review_noise(self.value, self.box, x, f, suspect)
-        return self.op.xp.ones_like(noisier) if changed else noisier
+    def refine(self, wanted: Array) -> Array:
+        return wanted & False if self.derivatives is None else self.derivatives.refine(wanted)
 
-    def curvature(self) -> Array | None:
-        """The Hessian's diagonal at the last gradient, if that came as a by-product."""
-        return self.differences.second if self.differences and self.differences.central else None
+    def _each_variable(
+        self,
+        values: Callable[[Array, Array | None], Array],
+        x: Array,
+        moved: Array,
+        wanted: Array | None,
+    ) -> Array:
+        """A `Sweep`, in which one call moves the same variable in every problem."""
+        op = self.op
+        index = op.column(op.xp.arange(op.n, device=op.device))
+        return op.stack(
+            [
+                values(op.xp.where(index == i, moved, x), None if wanted is None else wanted[i, :])
+                for i in range(op.n)
+            ]
+        )
+
+    def _magnitude(self, values: Array) -> Array:
+        """The size of the terms that make up the (m, B) `values`."""
+        return abs(values[0, :])
 
     # What the values of `fun`, (B, m), and their derivatives, (B, m, n), are boiled down to
 
@@ -135,18 +178,20 @@ class BatchObjective(PerProblem):
         return f, *self._apply(type(self)._differentiate, useful, shapes, x, values)
 
     def _differentiate(self, x: Array, values: Array) -> Sequence[Array]:
-        def outputs(points: Array, wanted: Array) -> Array:
+        def outputs(points: Array, wanted: Array | None) -> Array:
             return self._apply(job, self._allow(wanted), [values.shape[:1]], points)[0]
 
-        job, differences = type(self)._outputs, self.differences
+        job, differences = type(self)._outputs, self.derivatives
         assert differences is not None
-        jacobians = differences.jacobians(outputs, self.box, x, values, self.precision)
+        sweep = partial(self._each_variable, outputs)
+        magnitude = self._magnitude(values)
+        jacobians = differences.derivative(sweep, x, values, magnitude, self.precision)
         self.njev = self.njev + 1
         return self._derivatives(values.T, self.op.flip(jacobians))
 
     # Running them
 
-    def _allow(self, wanted: Array) -> Array:
+    def _allow(self, wanted: Array | None) -> Array | None:
         """Those of the `wanted` problems that have a call left."""
         if self.maxfev == inf:
             return wanted
@@ -154,18 +199,19 @@ class BatchObjective(PerProblem):
         self.exhausted = self.exhausted | (spent if wanted is None else spent & wanted)
         return ~spent if wanted is None else wanted & ~spent
 
-    def _apply(self, job: Job, wanted: Array, shapes: list[Any], *arrays: Array) -> Sequence[Array]:
+    def _apply(
+        self, job: Job, wanted: Array | None, shapes: list[Any], *arrays: Array
+    ) -> Sequence[Array]:
         """Run `job` for the `wanted` problems. `shapes` are those of one problem's results."""
         op = self.op
-        chosen = None if wanted is None else op.indices(wanted)
-        if chosen is None or chosen.shape[0] == self.size:
+        if wanted is None or (chosen := op.indices(wanted)).shape[0] == self.size:
             return self._in_blocks(job, arrays)
         if not chosen.shape[0]:
             like = {"dtype": arrays[0].dtype, "device": op.device}
             return [op.xp.full((*shape, self.size), nan, **like) for shape in shapes]
         part, spread = self.take(chosen), op.spreader(wanted)
         results = part._in_blocks(job, [op.take(array, chosen) for array in arrays])
-        self._adopt([part], lambda old, new: spread(new, old))
+        self._adopt([part], lambda old, new: spread(new, old), job)
         return [spread(result, nan) for result in results]
 
     def _in_blocks(self, job: Job, arrays: Sequence[Array]) -> Sequence[Array]:
@@ -179,13 +225,13 @@ class BatchObjective(PerProblem):
             parts.append(part := self.take(block))
             part._data = tuple(array[block, ...] for array in self.data)
             results.append(job(part, *(array[..., block] for array in arrays)))
-        self._adopt(parts, lambda _, *pieces: concat(pieces, axis=-1))
+        self._adopt(parts, lambda _, *pieces: concat(pieces, axis=-1), job)
         return [concat(pieces, axis=-1) for pieces in zip(*results, strict=True)]
 
-    def _adopt(self, parts: list[Self], merge: Callable[..., Array]) -> None:
-        """Take over, as `merge(ours, *theirs)`, what jobs may have changed in `parts`."""
-        for name in ("nfev", "njev", "exhausted"):
-            setattr(self, name, merge(*(getattr(owner, name) for owner in (self, *parts))))
-        if self.differences is not None and self.differences.central:
-            theirs = [part.differences for part in parts]
-            vars(self.differences).update(vars(self.differences.combine(merge, theirs)))
+    def _adopt(self, parts: list[Self], merge: Callable[..., Array], job: Job) -> None:
+        """Take over, as `merge(ours, *theirs)`, what `job` may have changed in `parts`."""
+        self.nfev = merge(self.nfev, *(part.nfev for part in parts))
+        self.njev = merge(self.njev, *(part.njev for part in parts))
+        self.exhausted = merge(self.exhausted, *(part.exhausted for part in parts))
+        if self.derivatives is not None and job.__name__ in ("_differenced", "_differentiate"):
+            self.derivatives = self.derivatives.combine(merge, [part.derivatives for part in parts])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._parts.arrays import Array
+from .._parts.fitting.fit_point import size_of_terms
 from .._parts.fitting.losses import Loss
 from .batch_objective import BatchObjective
 
@@ -11,20 +12,35 @@ from .batch_objective import BatchObjective
 class BatchResiduals(BatchObjective):
     """`evaluate` gives f, its gradient and J'J, so no Jacobian outlives its block of problems."""
 
-    per_problem = (*BatchObjective.per_problem, "rounding")
+    per_problem = (*BatchObjective.per_problem, "terms", "largest")
+    vector = True
+    loss: Loss | None = None
+    loss_scale = 1.0
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.loss: Loss | None = None
-        self.loss_scale = 1.0
-        self.rounding = self.op.zeros(self.size)
-        """The error of one residual, as the solver estimates it."""
+        self.terms = self.largest = self.op.zeros(self.size)
+        """The size of the terms that a residual is the difference of, and the largest residual."""
+
+    @property
+    def residual_count(self) -> int:
+        return self.functions.outputs or 0
+
+    def use_loss(self, loss: Loss | None, scale: float) -> None:
+        self.loss, self.loss_scale = loss, scale
+
+    def note_terms(self, length: Array, f: Array) -> None:
+        """The terms that make up all the residuals have this length, where the cost is `f`."""
+        root = (self.functions.outputs or 1) ** 0.5
+        self.terms = length / root
+        self.largest = self.op.maximum(self.largest, self.op.sqrt(2 * f) / root)
 
     def noise(self, f: Array) -> Array:
-        return super().noise(f) + 4 * self.rounding * self.op.sqrt(2 * f)
+        return super().noise(f) + 4 * self.precision * self.terms * self.op.sqrt(2 * abs(f))
 
-    def curvature(self) -> None:
-        return None
+    def _magnitude(self, values: Array) -> Array:
+        size = self.op.sqrt(self.op.squares(values.T) / values.shape[0])
+        return size_of_terms(self.op, size, self.terms, self.largest)
 
     def _derivative_shapes(self) -> list[tuple[int, ...]]:
         return [(self.op.n,), (self.op.n, self.op.n)]

@@ -5,6 +5,7 @@ functions still get arrays of the problem's own library, device and dtype.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -13,11 +14,12 @@ from scipy.sparse import issparse
 
 from .._parts.arrays import NumPySpace, Space
 from .._parts.box import Box
-from .._parts.differences import Differences, Sweep
+from .._parts.measure.differences import DifferenceOptions
+from .._parts.measure.row_differences import RowDifferences
 from .._parts.problem import Problem
-from .._parts.state import Stateful
+from .._parts.state import Stateful, stored
 from .returns import as_own_array, as_real
-from .sweep import moved_points
+from .sweep import moved_points, sweep_some
 
 _FLOAT64 = np.dtype(float)
 
@@ -33,43 +35,10 @@ def on_host(space: Space, value: Any, source: str, real: bool = True) -> np.ndar
     return space.to_host((as_real if real else as_own_array)(space, value, source))
 
 
-class RowDifferences(Differences):
-    """Differences on the host, of rows that are each measured in the size of their own terms.
-
-    The values are no guide to the steps: they are near zero, and their units differ.
-    """
-
-    state = (*Differences.state, "units")
-
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        self.units: Any = None
-
-    def jacobian(self, sweep: Sweep, x: np.ndarray, values: np.ndarray, eps: float) -> np.ndarray:
-        if self.central and self.units is not None:
-            units, self.peak, self.noise = self.units, 1.0, max(self.noise, eps)
-            matrix = self.derivative(lambda *at: sweep(*at) / units, x, values / units, eps) * units
-        else:
-            matrix = self.derivative(sweep, x, values, eps)
-        terms = abs(x).dot(abs(matrix)) + abs(values)
-        self.units = np.where((terms > 0) & (terms < inf), terms, 1.0)
-        return matrix.T
-
-    def sharpen_rows(self, x: np.ndarray, rows: Callable[..., np.ndarray] | None) -> bool:
-        """As `sharpen`, given the function of all the rows if their noise is to be measured."""
-        if rows is None or not self.central:
-            return self.sharpen(x, 0.0, None)
-        here = rows(x)
-        return self.sharpen(x, 0.0, lambda near: float(((rows(near) - here) / self.units).sum()))
-
-    def restore(self, saved: Mapping[str, Any], space: Space) -> None:
-        super().restore(saved, self.space)
-
-
 class LinearBlock:
     """lower <= matrix @ x <= upper."""
 
-    differences: Any = None
+    differences = jac = None
     precision = 0.0
 
     def __init__(self, name: str, matrix: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> None:
@@ -97,24 +66,32 @@ class Block:
         self.name, self.fun, self.jac, self.args = name, fun, jac, args
         self.lower, self.upper = lower, upper
         self.precision = self.space.eps
-        self.differences: Any = None
+        self.differences: RowDifferences | None = None
 
     def use_differences(self, scheme: str | None, relative_step: Any) -> None:
         """What is not given follows the options for the objective's differences."""
         space, options = self.space, self.objective.difference_options
         host = NumPySpace(space.to_host(space.zeros(space.n)))
         box = None if self.box is None else Box(*map(space.to_host, self.box))
-        steps = options[1:] if relative_step is None else (None, relative_step)
-        steps = [step if step is None else on_host(space, step, "A step") for step in steps]
-        self.differences = RowDifferences(host, box, scheme or options[0], *steps)
-        self.objective.schemes.append(self.differences)
+        given = options.absolute_step, options.relative_step
+        steps = given if relative_step is None else (None, relative_step)
+        absolute, relative = (s if s is None else on_host(space, s, "A step") for s in steps)
+        options = DifferenceOptions(scheme or options.scheme, absolute, relative)
+        self.differences = differences = RowDifferences(host, box, options)
+        self.objective.measurements[f"{self.name} scales"] = differences.scales
+        self.objective.measurements[f"{self.name} differences"] = differences
+
+    def coarsen(self, precision: float) -> None:
+        self.precision = max(self.precision, precision)
 
     def values(self, x: np.ndarray) -> np.ndarray:
         return self._values_at(x.copy())
 
     def jacobian(self, x: np.ndarray, values: np.ndarray) -> np.ndarray:
-        if self.jac is None:
-            return self.differences.jacobian(self._sweep, x, values, self.precision)
+        if self.differences is not None:
+            sweep = partial(sweep_some, self.differences.space, self._values_along_axes)  # type: ignore[arg-type]
+            return self.differences.jacobian(sweep, x, values, self.precision)
+        assert self.jac is not None
         matrix, shape = self._call(self.jac, x.copy()), (len(values), len(x))
         if type(matrix) is not np.ndarray or matrix.dtype is not _FLOAT64:
             matrix = on_host(self.space, matrix, f"{self.name}'s `jac`")
@@ -146,34 +123,41 @@ class Block:
                     "says by how much the constraint is met: a - b in place of a >= b."
                 )
             if values.dtype.kind == "f":
-                self.precision = max(self.precision, float(np.finfo(values.dtype).eps))
+                self.coarsen(float(np.finfo(values.dtype).eps))
             values = values.astype(float if real else complex)
         return values.flatten()
 
-    def _sweep(self, x: np.ndarray, moved: np.ndarray, indices: Sequence[int]) -> np.ndarray:
+    def _values_along_axes(
+        self, x: np.ndarray, moved: np.ndarray, indices: Sequence[int]
+    ) -> np.ndarray:
         self.objective.reserve(0)  # the time limit
-        points = moved_points(self.differences.space, x, moved, indices)
-        return np.array([self._values_at(point) for point in points])
+        points = moved_points(NumPySpace(x), x, moved, indices)
+        return np.array([self._values_at(point) for point in points])  # type: ignore[arg-type]
 
 
 class StackedConstraints(Stateful):
     """Implements `Constraints`, where its members are described."""
 
-    state = ("sizes", "precisions")
+    sizes: list[int] = stored("sizes", [])
+    """How many rows each block has. Only its first call tells."""
+    precisions: list[float] = stored("precisions", [])
 
-    def __init__(self, problem: Problem, blocks: list[Block | LinearBlock]) -> None:
+    def __init__(self, blocks: list[Block | LinearBlock]) -> None:
         self.blocks = blocks
         self.differenced = any(block.differences is not None for block in blocks)
-        self.sizes = []
+        self._lay_out([])
 
-    @property
-    def sizes(self) -> list[int]:
-        """How many rows each block has. Only its first call tells."""
-        return self._sizes
+    def restore(self, saved: Mapping[str, Any], space: Space) -> None:
+        super().restore(saved, space)
+        for block, precision in zip(self.blocks, self.precisions, strict=False):
+            if isinstance(block, Block):
+                block.coarsen(precision)
+        self._lay_out(self.sizes)
 
-    @sizes.setter
-    def sizes(self, sizes: list[int]) -> None:
-        self._sizes, self._rows = sizes, []
+    def _lay_out(self, sizes: list[int]) -> None:
+        self.sizes, self.precisions = sizes, [block.precision for block in self.blocks]
+        self.precision = max(self.precisions)
+        self._rows: list[slice] = []
         self.lower, self.upper = np.empty((2, sum(sizes)))
         start = 0
         for block, size in zip(self.blocks, sizes, strict=False):
@@ -184,43 +168,34 @@ class StackedConstraints(Stateful):
             self.lower[rows], self.upper[rows], start = block.lower, block.upper, rows.stop
             self._rows.append(rows)
 
-    @property
-    def precisions(self) -> list[float]:
-        return [block.precision for block in self.blocks]
-
-    @precisions.setter
-    def precisions(self, precisions: list[float]) -> None:
-        for block, precision in zip(self.blocks, precisions, strict=True):
-            block.precision = precision
-
     def values(self, x: np.ndarray) -> np.ndarray:
         parts = [block.values(x) for block in self.blocks]
-        if (sizes := [*map(len, parts)]) != self._sizes:
-            if self._sizes:
+        if (sizes := [*map(len, parts)]) != self.sizes:
+            if self.sizes:
                 raise ValueError(
-                    f"The constraints returned {self._sizes} values at first, but now {sizes}."
+                    f"The constraints returned {self.sizes} values at first, but now {sizes}."
                 )
-            self.sizes = sizes
+            self._lay_out(sizes)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def jacobian(self, x: np.ndarray, values: np.ndarray) -> np.ndarray:
         parts = [
             block.jacobian(x, values[rows]) if size else np.empty((0, len(x)))
-            for block, rows, size in zip(self.blocks, self._rows, self._sizes, strict=True)
+            for block, rows, size in zip(self.blocks, self._rows, self.sizes, strict=True)
         ]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def sharpen(self, x: np.ndarray, stalled: bool) -> bool:
+    def refine(self, x: np.ndarray, stalled: bool) -> bool:
         gained = [
-            block.differences.sharpen_rows(x, block.values if stalled else None)
-            for block, size in zip(self.blocks, self._sizes, strict=True)
+            block.differences.refine_rows(x, block.values if stalled else None, block.precision)
+            for block, size in zip(self.blocks, self.sizes, strict=True)
             if block.differences is not None and size
         ]
         return any(gained)
 
-    def source_of_jacobian(self, row: int) -> str | None:
-        block = self.blocks[sum(rows.stop <= row for rows in self._rows)]
-        return block.name if isinstance(block, Block) and block.jac is not None else None
+    def given_jacobians(self) -> dict[str, slice]:
+        blocks = zip(self.blocks, self._rows, strict=True)
+        return {block.name: rows for block, rows in blocks if block.jac is not None}
 
     def one_sided(self, multipliers: np.ndarray) -> np.ndarray:
         equalities = []

@@ -10,6 +10,7 @@ from .._parts.problem import Problem
 from .._parts.state import Stateful
 from .._parts.stop import Cause, Stop
 from .._solvers.solver import Solver
+from .._termination.termination import Termination
 
 Observer = Callable[["Run"], None]
 """Called after each iteration. It may raise `Stop`."""
@@ -28,6 +29,14 @@ class Recorder(Stateful):
         raise NotImplementedError
 
 
+def _termination_of(solver: Solver) -> Termination:
+    if solver.problem.constraints is None:
+        return Termination(solver)
+    from .._termination.constrained import ConstrainedTermination  # few runs pay for the import
+
+    return ConstrainedTermination(solver)
+
+
 def _is_fixed(problem: Problem) -> bool:
     """Whether the bounds leave one point, with no constraints to judge it by."""
     box = problem.box
@@ -43,16 +52,17 @@ class Run:
         self, solver: Solver, maxiter: float | None, maxfev: float | None, maxtime: float | None
     ) -> None:
         self.solver, self.objective = solver, solver.objective
-        self.maxiter, self.objective.maxfev = solver.default_limits(maxiter, maxfev)
+        self.termination = _termination_of(solver)
+        self.maxiter, maxfev = solver.limits(maxiter, maxfev)
         self.began = monotonic()
-        self.objective.deadline = self.began + (inf if maxtime is None else maxtime)
+        self.objective.limit(maxfev, self.began + (inf if maxtime is None else maxtime))
         self.nit = 0
-        self.x0: Array = None
+        self.x0: Array | None = None
         """The start, until the solver has been set up there."""
         self.recorders: dict[str, Recorder] = {}
         self.pause: Callable[[Run], None] | None = None
         """Called between steps, where a snapshot loses no work."""
-        self._marks: list[dict[str, Any]] = []
+        self._marks: dict[str, dict[str, Any]] = {}
         self._final: dict[str, Any] | None = None
 
     def drive(self, start: list[Any], observers: Sequence[Observer]) -> Stop:
@@ -62,9 +72,11 @@ class Run:
         the run goes on from a snapshot.
         """
         solver, maxiter, deadline = self.solver, self.maxiter, self.objective.deadline
-        check, step, pause = solver.check, solver.step, self.pause
+        termination, step, pause = self.termination, solver.step, self.pause
         observers = [*self.recorders.values(), *observers]
-        differenced = solver.spec.gradient and bool(self.objective.schemes)
+        spec = solver.spec
+        differenced = (spec.gradient or spec.constraints) and len(self.objective.measurements) > 1
+        adapting = differenced or spec.hessian != "none"
         try:
             self._set_out(start)
             if _is_fixed(solver.problem):
@@ -72,17 +84,18 @@ class Run:
             while True:
                 if pause is not None:
                     pause(self)
-                check()
-                if differenced:
-                    self._mark()
-                if self.nit >= maxiter:
+                doubtful = termination.check()
+                if self.nit >= maxiter and not (doubtful and termination.is_met):
                     raise Stop(Cause.ITERATIONS)
                 if deadline < inf and monotonic() > deadline:
                     raise Stop(Cause.TIME)
-                iterated = step()
-                if differenced:
+                if doubtful:
+                    moved = termination.verify(may_move=self.nit < maxiter)
+                else:
+                    moved = termination.watch(step())
+                if doubtful or adapting:
                     self._mark()
-                if iterated:
+                if moved:
                     self.nit += 1
                     if observers and self.nit > solver.unwatched:
                         solver.observe()
@@ -98,6 +111,7 @@ class Run:
             self._mark()
             self.x0 = start.pop()
             self.solver.start(self.x0)
+            self.termination.begin()
             self.x0 = None
         self._mark()
         if self.recorders:
@@ -106,12 +120,13 @@ class Run:
                 recorder.begin(self)
 
     def _mark(self) -> None:
-        """Note the difference schemes, which alone adapt in the middle of a step."""
-        self._marks = [vars(scheme).copy() for scheme in self.objective.schemes]
+        """Note the measurements, which alone adapt in the middle of a step."""
+        measurements = self.objective.measurements
+        self._marks = {name: vars(part).copy() for name, part in measurements.items()}
 
     def _parts(self) -> dict[str, Any]:
         problem = self.solver.problem
-        parts = {"objective": self.objective, **self.recorders}
+        parts = {"objective": self.objective, "termination": self.termination, **self.recorders}
         if isinstance(problem.hessian, Stateful):
             parts["hessian"] = problem.hessian
         if isinstance(problem.constraints, Stateful):
@@ -125,10 +140,15 @@ class Run:
         """
         saved: dict[str, Any] = {name: part.snapshot() for name, part in self._parts().items()}
         saved["solver"] = self._final or self.solver.snapshot()
-        saved["schemes"] = [
-            {name: mark[name] for name in scheme.state}
-            for scheme, mark in zip(self.objective.schemes, self._marks, strict=True)
-        ]
+        measurements = self.objective.measurements
+        saved["measurements"] = {
+            name: {
+                key: mark[field]
+                for key, field in measurements[name].schema.items()
+                if field in mark
+            }
+            for name, mark in self._marks.items()
+        }
         saved["nit"], saved["seconds"], saved["x0"] = self.nit, monotonic() - self.began, self.x0
         return saved
 
@@ -136,13 +156,12 @@ class Run:
         """Go back to a snapshot, and return the `start` to drive from."""
         space = self.solver.space
         for name, part in self._parts().items():
-            if name in saved:  # `hess` may now have another form, whose own state starts afresh
-                part.restore(part.snapshot() | saved[name], space)
-        if len(saved["schemes"]) == len(self.objective.schemes):  # else `jac` has come or gone
-            for scheme, state in zip(self.objective.schemes, saved["schemes"], strict=True):
-                scheme.restore(state, scheme.space)
+            if name in saved:
+                part.restore(saved[name], space)
+        for name, part in self.objective.measurements.items():  # `jac` may have come or gone
+            part.restore(saved["measurements"].get(name, {}), space)
         self.solver.restore(saved["solver"], space)
         self.nit = saved["nit"]
         self.began -= saved["seconds"]
-        self.objective.deadline -= saved["seconds"]
+        self.objective.limit(self.objective.maxfev, self.objective.deadline - saved["seconds"])
         return [] if saved["x0"] is None else [space.copy(space.asarray(saved["x0"]))]

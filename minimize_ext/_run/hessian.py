@@ -13,15 +13,15 @@ from .._parts import checks
 from .._parts.arrays import Array, Scalar, Space
 from .._parts.arrays.linear import Linear, compile_linear
 from .._parts.box import limits_of, project
-from .._parts.differences import SCHEMES
 from .._parts.hessians.curvature import SMALL, Curvature, Dense, Product, Sparse, require_dense
+from .._parts.measure.differences import SCHEMES
 from .._parts.problem import Problem
-from .._parts.state import Stateful
+from .._parts.state import Stateful, stored
 from .._solvers.solver import Spec
 from .returns import as_real, as_vector
 
 
-def make_hessian(problem: Problem, spec: Spec, hess: Any, hessp: Any) -> "Hessian":
+def make_hessian(problem: Problem, spec: Spec, hess: Any, hessp: Any) -> "CountedHessian":
     """As in SciPy, `hess` wins over `hessp`. With neither, the gradient is differenced."""
     if hessp is not None and not callable(hessp):
         raise TypeError(f"`hessp` must be a function of x and a vector, not {hessp!r}.")
@@ -42,26 +42,24 @@ def make_hessian(problem: Problem, spec: Spec, hess: Any, hessp: Any) -> "Hessia
     return DifferencedHessian(problem, checks.choice("hess", hess, SCHEMES), as_matrix)
 
 
-class Hessian(Stateful):
-    """Gives the Hessian at one point after another."""
+class CountedHessian(Stateful):
+    """Implements `Hessian`, where its members are described."""
 
-    state: tuple[str, ...] = ("nhev",)
-    shows_saddles = True
-    """Whether it is worth looking for negative curvature at the end of a run."""
-    given = False
-    """Whether the user's function returns the Hessian itself."""
+    nhev: int = stored("nhev", 0)
+    shows_saddles, exact, given = True, False, False
 
     def __init__(self, problem: Problem) -> None:
         self.space, self.objective, self.box = problem.space, problem.objective, problem.box
-        self.nhev = 0
-        """The calls of the user's `hess` or `hessp`."""
 
     def at(self, x: Array, g: Array) -> Curvature:
-        """The Hessian at `x`, where the gradient is `g`."""
         raise NotImplementedError
 
+    def uncounted_at(self, x: Array, g: Array) -> Curvature:
+        nhev, curvature = self.nhev, self.at(x, g)
+        self.nhev = nhev
+        return curvature
+
     def guarded(self, function: Callable[[Array], Any], source: str) -> Product:
-        """The user's function of one vector, timed, checked and called on a copy."""
         space, objective = self.space, self.objective
 
         def product(p: Array) -> Array:
@@ -71,10 +69,10 @@ class Hessian(Stateful):
         return product
 
 
-class GivenHessian(Hessian):
+class GivenHessian(CountedHessian):
     """`hess(x)`, which returns a dense matrix, a sparse one or an operator."""
 
-    given = True
+    exact = given = True
 
     def __init__(self, problem: Problem, hess: Callable[..., Any]) -> None:
         super().__init__(problem)
@@ -119,8 +117,10 @@ class GivenHessian(Hessian):
         return Sparse(space, matrix) if space.on_host else Curvature(space, matrix.dot, matrix)
 
 
-class GivenProducts(Hessian):
+class GivenProducts(CountedHessian):
     """`hessp(x, p)`."""
+
+    exact = True
 
     def __init__(self, problem: Problem, hessp: Callable[..., Any], as_matrix: bool) -> None:
         super().__init__(problem)
@@ -149,11 +149,16 @@ class GivenProducts(Hessian):
 
 
 def allowed_moves(
-    op: Space, x: Array, floor: Any, share: float, tiny: float, lower: Array, upper: Array
+    op: Space,
+    x: Array,
+    size: Array,
+    share: float,
+    tiny: float,
+    lower: Array | None,
+    upper: Array | None,
 ) -> Any:
     """The reciprocal of how far each variable may move; with bounds, a point with that room."""
-    size = op.maximum(abs(x), floor)
-    if lower is None:
+    if lower is None or upper is None:
         return ((1.0 / share) / size,)
     move = op.minimum(size * share, (upper - lower) * 0.5)
     centre = op.maximum(project(op, x, lower + move, upper - move), lower)
@@ -165,7 +170,7 @@ def weighted_square(op: Linear, p: Array, weights: Array) -> Any:
     return (op.dot(weighted, weighted),)
 
 
-def moved(op: Any, x: Array, p: Array, h: Scalar, lower: Array, upper: Array) -> Any:
+def moved(op: Any, x: Array, p: Array, h: Scalar, lower: Array | None, upper: Array | None) -> Any:
     ahead = op.copy(x)
     op.axpy(p, ahead, op.n, h)
     return (ahead if lower is None else project(op, ahead, lower, upper),)
@@ -177,19 +182,17 @@ def quotient(op: Linear, ahead: Array, behind: Array, over_h: Scalar) -> Any:
     return (change,)
 
 
-class DifferencedHessian(Hessian):
+class DifferencedHessian(CountedHessian):
     """Products from the change of the gradient over a short step, which stays within the bounds."""
 
-    state = (*Hessian.state, "largest")
-
-    def __init__(self, problem: Problem, scheme: str | None, as_matrix: bool) -> None:
+    def __init__(
+        self, problem: Problem, scheme: str | None, as_matrix: bool, stretch: float = 1.0
+    ) -> None:
         super().__init__(problem)
         if scheme == "cs" and self.objective.differenced:
             raise ValueError("hess='cs' needs a `jac` that takes complex numbers.")
         self.scheme, self.as_matrix = scheme, as_matrix
-        self.largest = 0.0
-        """The largest entry of x so far, which gives a size to variables near zero."""
-        self.stretch = 1.0
+        self.stretch = stretch
         """The step as a multiple of the one that balances rounding and truncation."""
         self.allowed_moves = self.space.compile(allowed_moves)
         self.kernels = [compile_linear(self.space, r) for r in (weighted_square, moved, quotient)]
@@ -198,16 +201,12 @@ class DifferencedHessian(Hessian):
         space, objective, scheme = self.space, self.objective, self.scheme
         weighted_square, moved, quotient = self.kernels
         lower, upper = limits_of(self.box)
-        if self.largest < 1.0:
-            self.largest = max(self.largest, *space.floats(space.max_abs(x)))
+        scales = objective.scales
         error = objective.precision  # of the gradient
-        if objective.differenced:
-            error **= 2 / 3 if objective.differences.central else 1 / 2
+        if (differences := objective.differences) is not None:
+            error = max(scales.share, error**0.5) ** (4 / 3 if differences.always_central else 1)
         share = self.stretch * error ** (1 / 3 if scheme == "3-point" else 1 / 2)
-        floor = (self.largest if 0.0 < self.largest < 1.0 else 1.0) * error ** (1 / 8)
-        if objective.differenced and objective.differences.floor is not None:
-            floor = space.maximum(objective.differences.floor / share, floor)  # to clear the noise
-        weights, *inside = self.allowed_moves(x, floor, share, space.tiny, lower, upper)
+        weights, *inside = self.allowed_moves(x, scales.sizes(x), share, space.tiny, lower, upper)
         gradient, timed = objective.borrow_gradient, objective.deadline < inf
         scalar, tiny = space.scalar, space.tiny
         if inside and space.floats(inside[1])[0]:
@@ -235,23 +234,17 @@ class DifferencedHessian(Hessian):
         space, objective, xp = self.space, self.objective, self.space.xp
         dtype = xp.complex64 if x.dtype == xp.float32 else xp.complex128
         z = xp.astype(x, dtype) + xp.astype(offset, dtype) * 1j
-        if objective.jac is True:
-            objective.reserve(1)
-            objective.nfev += 1
-            g = objective.call(objective.fun, z, *objective.args)[1]
-        else:
-            g = objective.call(objective.jac, z, *objective.args)
-        objective.njev += 1
-        g = xp.asarray(g)
+        g = xp.asarray(objective.unchecked_gradient(z))
         if not xp.isdtype(g.dtype, "complex floating"):
             raise TypeError("hess='cs' needs a `jac` that keeps the imaginary part of x.")
         return as_vector(space, xp.imag(g), "`jac`")
 
 
-class UpdatedHessian(Hessian):
+class UpdatedHessian(CountedHessian):
     """A `HessianUpdateStrategy`, which learns from how the gradient changes between points."""
 
-    state = (*Hessian.state, "x", "g")
+    x: Array = stored("x")
+    g: Array = stored("g")
     shows_saddles = False
 
     def __init__(self, problem: Problem, strategy: HessianUpdateStrategy) -> None:
@@ -264,12 +257,10 @@ class UpdatedHessian(Hessian):
         require_dense(self.space)
         self.strategy = copy.deepcopy(strategy)  # the user's may be serving other runs
         self.strategy.initialize(self.space.n, "hess")
-        self.x: Array = None
-        self.g: Array = None
 
     def at(self, x: Array, g: Array) -> Curvature:
-        if self.x is not None and (x != self.x).any() and (g != self.g).any():
-            self.strategy.update((x - self.x).astype(float), (g - self.g).astype(float))
+        if self.x is not None and (x != self.x).any() and (g != self.g).any():  # type: ignore[attr-defined]
+            self.strategy.update((x - self.x).astype(float), (g - self.g).astype(float))  # type: ignore[attr-defined]
         self.x, self.g = x, g
         return Dense(self.space, np.array(self.strategy.get_matrix(), self.space.dtype))
 
@@ -280,4 +271,4 @@ class UpdatedHessian(Hessian):
 
     def restore(self, saved: Mapping[str, Any], space: Space) -> None:
         super().restore(saved, space)
-        vars(self.strategy).update(copy.deepcopy(dict(saved["strategy"])))
+        vars(self.strategy).update(copy.deepcopy(dict(saved.get("strategy", {}))))

@@ -1,6 +1,6 @@
 """What `history` and `return_all` record."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import nan
 from time import monotonic
 from typing import Any
@@ -10,6 +10,7 @@ from scipy.optimize import OptimizeResult
 
 from .._parts.arrays import Array, Scalar, Space
 from .._parts.box import limits_of, projected_gradient
+from .._parts.state import stored
 from .._solvers.solver import Solver
 from .driver import Recorder, Run
 
@@ -34,11 +35,11 @@ def gradient_norm(solver: Solver) -> Scalar:
 class History(Recorder):
     """A row of numbers for the start and for each iteration."""
 
-    state = ("rows", "previous")
+    rows: list[Sequence[float]] = stored("rows")
+    previous: Array = stored("previous")
 
     def __init__(self) -> None:
-        self.rows: list[tuple[float, ...]] = []
-        self.previous: Array = None
+        self.rows = []
 
     def begin(self, run: Run) -> None:
         if not self.rows:
@@ -61,7 +62,7 @@ class History(Recorder):
 class Iterates(Recorder):
     """A copy of x at the start and after each iteration."""
 
-    state = ("points",)
+    points: list[Array] = stored("points")
 
     def __init__(self, points: list[Array]) -> None:
         self.points = points

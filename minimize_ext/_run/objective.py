@@ -12,11 +12,13 @@ import numpy as np
 
 from .._parts.arrays import Array, Scalar, Space
 from .._parts.box import Box
-from .._parts.differences import Differences
-from .._parts.state import Stateful
+from .._parts.lines.line_search import Wolfe
+from .._parts.measure.differences import DifferenceOptions, Differences
+from .._parts.measure.scales import ROUNDINGS, Scales
+from .._parts.state import UNSET, Stateful, stored
 from .._parts.stop import Cause, Stop
 from .returns import as_own_array, as_real, as_vector, rounding_of, split_pair
-from .sweep import Mapper, WithArgs, chunks, moved_points, moved_rows
+from .sweep import Mapper, WithArgs, chunks, moved_points, moved_rows, sweep_some
 
 _ROWS = "With vectorized=True the points are the rows of x."
 
@@ -39,7 +41,17 @@ class CountedObjective(Stateful):
     `jac` is a function, True if `fun` returns the gradient too, or None for differences.
     """
 
-    state: tuple[str, ...] = ("nfev", "njev", "precision", "best_f", "best_x", "best_g")
+    nfev: int = stored("nfev", 0)
+    njev: int = stored("njev", 0)
+    precision: float = stored("precision")
+    best_f: float = stored("best_f", inf)
+    best_x: Array = stored("best_x")
+    best_g: Array | None = stored("best_g")
+    maxfev = deadline = inf
+    is_vector = False
+    """Whether `fun` returns many values."""
+    differences: Differences | None = None
+    _joint: tuple[Array, Array] | None = None
 
     def __init__(
         self,
@@ -58,37 +70,42 @@ class CountedObjective(Stateful):
         self.space, self.fun, self.jac, self.args = space, fun, jac, args
         self.workers, self.vectorized = workers, vectorized
         self._at_point = partial(_at_one_row, fun) if vectorized else fun
+        self._one_by_one = space.on_host and workers is None and not (vectorized or self.is_vector)
         self._copy, self._holds = space.copy, space.holds
-        self.difference_options = diff, eps, finite_diff_rel_step
-        """They also govern the differences of constraints."""
         self.differenced = jac is None
-        self.differences: Any = None
-        self.schemes: list[Differences] = []
-        """The `Differences` of the whole problem. The driver saves them as each step left them."""
+        self.scales = Scales(space, box)
+        self.measurements: dict[str, Stateful] = {"scales": self.scales}
+        """All that adapts in the middle of a step. The driver saves it as each step left it."""
         if vectorized and workers is not None:
             raise ValueError("Give `workers` or `vectorized`, not both.")
         if eps is not None or finite_diff_rel_step is not None:
             _check_step(space, "eps", eps)
             _check_step(space, "finite_diff_rel_step", finite_diff_rel_step)
+        self.difference_options = DifferenceOptions(diff, eps, finite_diff_rel_step)
+        """They also govern the differences of constraints."""
         if jac is None:
-            self.differences = Differences(space, box, diff, eps, finite_diff_rel_step)
-            self.schemes.append(self.differences)
+            self.differences = self.measurements["differences"] = self._make_differences()
         self.call: Callable[..., Any] = contextvars.copy_context().run
         """Calls user code under the user's own `numpy.errstate`; the solver's is silent."""
-        self.nfev = self.njev = 0
-        self.maxfev, self.deadline = inf, inf
         self.precision = space.eps
         self._plain = (float, np.float64, np.float32) if space.eps > 1e-10 else (float, np.float64)
         """Types of value that need no check, and are no coarser than x."""
-        self.best_f, self.best_x, self.best_g = inf, None, None
-        self._joint: tuple[Array, Array] | None = None
+
+    def _make_differences(self) -> Differences:
+        return Differences(self.scales, self.difference_options)
+
+    def limit(self, maxfev: float, deadline: float) -> None:
+        self.maxfev, self.deadline = maxfev, deadline
+
+    def coarsen(self, precision: float) -> None:
+        self.precision = max(self.space.eps, precision)
 
     def value(self, x: Array) -> float:
         if self.jac is True:  # keep the gradient, which is likely to be asked for next
             f, g = self.value_and_gradient(x)
             self._joint = x, g
             return f
-        f = self.borrow_value(x)
+        f = self.borrow_value(x)  # type: ignore[assignment]
         if type(f) is not float:
             (f,) = self.space.floats(f)
         if f < self.best_f:
@@ -96,9 +113,9 @@ class CountedObjective(Stateful):
         return f
 
     def gradient(self, x: Array, f: float) -> Array:
-        if self.jac is None:
-            self.reserve(self.differences.least_calls())
-            g = self.space.asarray(self.differences.derivative(self._sweep, x, f, self.precision))
+        if (differences := self.differences) is not None:
+            self.reserve(differences.least_calls())
+            g = self.space.asarray(differences.derivative(self.sweep, x, f, abs(f), self.precision))
             self.njev += 1
         elif self.jac is not True:
             g = self.space.copy(self.borrow_gradient(x))
@@ -114,7 +131,7 @@ class CountedObjective(Stateful):
         if self.jac is None:
             f = self.value(x)
             return f, self.gradient(x, f) if isfinite(f) else self._nan_gradient()
-        f, g = self.borrow(x, None)
+        f, g = self.borrow(x, None)  # type: ignore[assignment]
         g = self.space.copy(g)
         (f,) = self.space.floats(f)
         if f < self.best_f:
@@ -123,7 +140,8 @@ class CountedObjective(Stateful):
 
     # `borrow` and `spend` repeat `_call_fun`, as calling it would add a third to their cost.
 
-    def borrow(self, x: Array, spare: Array | None) -> tuple[Any, Any]:
+    def borrow(self, x: Array, spare: Array | None) -> tuple[Scalar, Array]:
+        f: Scalar
         jac, call, args = self.jac, self.call, self.args
         if jac is None:
             (f,) = self.space.floats(self.borrow_value(x))
@@ -150,10 +168,22 @@ class CountedObjective(Stateful):
             g = call(jac, self._copy(x), *args) if args else call(jac, self._copy(x))
         return f, g if self._holds(g) else self._as_gradient(g)
 
+    def prepend_args(self, args: tuple[Any, ...]) -> None:
+        self.args = (*args, *self.args)
+
+    def borrow_with(
+        self, first: tuple[Any, ...], x: Array, spare: Array | None
+    ) -> tuple[Scalar, Array]:
+        usual, self.args = self.args, first + self.args[len(first) :]
+        try:
+            return self.borrow(x, spare)
+        finally:
+            self.args = usual
+
     def spend(self, x: Array) -> float:
         """f at a point that the caller gives away, and that is not offered as the best seen.
 
-        It is for methods without a gradient.
+        It is for a `fun` that returns no gradient.
         """
         if self.nfev >= self.maxfev or self.deadline < inf:
             self.reserve(1)
@@ -177,19 +207,43 @@ class CountedObjective(Stateful):
         g = self.call(jac, spare, *args) if args else self.call(jac, spare)
         return g if self._holds(g) else self._as_gradient(g)
 
+    def unchecked_gradient(self, x: Array) -> Any:
+        self.njev += 1
+        if self.jac is True:
+            return self._call_fun(x)[1]
+        return self.call(self.jac, x, *self.args)
+
+    def count_call(self) -> None:
+        self.reserve(1)
+        self.nfev += 1
+
     def remember(self, x: Array, f: float, g: Array | None) -> None:
         if f > -inf:
             self.best_f, self.best_x, self.best_g = f, x, g
 
+    def forget_best(self, keep_looking: bool = True) -> None:
+        self.best_f, self.best_x, self.best_g = inf if keep_looking else -inf, UNSET, None
+        self._joint = None
+
     def noise(self, f: float) -> float:
-        rounding = 8 * self.precision * abs(f)
-        return max(rounding, 4 * self.differences.noise) if self.differenced else rounding
+        rounding, measured = ROUNDINGS * self.precision * abs(f), 4 * self.scales.noise
+        return rounding if rounding > measured else measured
 
-    def sharpen(self, x: Array, f: float, stalled: bool) -> bool:
-        return self.differenced and self.differences.sharpen(x, f, self.value if stalled else None)
+    def measured_shape(self) -> Array | None:
+        if not (self.differenced and self.scales.share):
+            return None
+        lengths = self.scales.least
+        return lengths / self.space.max_abs(lengths)
 
-    def curvature(self) -> Array | None:
-        return self.differences.second if self.differenced else None
+    def patience_for(self, wolfe: Wolfe, slope: float, f: float) -> Wolfe:
+        differences = self.differences
+        if differences is None or differences.central:
+            return wolfe
+        if -slope > 1e3 * max(
+            differences.noise_then, differences.truncation, self.precision * abs(f)
+        ):
+            return wolfe
+        return wolfe._replace(max_trials=min(2, wolfe.max_trials))
 
     def reserve(self, calls: int) -> None:
         """Stop the run unless the limits allow `calls` more calls of `fun`."""
@@ -206,8 +260,24 @@ class CountedObjective(Stateful):
             return self.call(self._at_point, x, *self.args)
         return self.call(self._at_point, x)
 
-    def _sweep(self, x: Array, moved: Array, indices: Sequence[int]) -> Array:
+    def sweep_values(self, x: Array, moved: Array, wanted: Array | None) -> Array:
+        """A `Sweep` of f, whose points are offered as the best seen."""
+        return sweep_some(self.space, self._values_at, x, moved, wanted)
+
+    def _values_at(self, x: Array, moved: Array, indices: Sequence[int]) -> Array:
+        space = self.space
+        values = [*map(self.value, moved_points(space, x, moved, indices))]
+        return space.xp.asarray(values, dtype=space.xp.float64, device=space.device)
+
+    def sweep(self, x: Array, moved: Array, wanted: Array | None) -> Array:
+        """A `Sweep` of what `fun` returns, for differences."""
+        return sweep_some(self.space, self._outputs_at, x, moved, wanted)
+
+    def _outputs_at(self, x: Array, moved: Array, indices: Sequence[int]) -> Array:
         space, parts = self.space, []
+        if self._one_by_one and x.dtype is space.dtype:  # the usual case, without the layers below
+            self.reserve(len(indices))
+            return np.array([*map(self.spend, moved_points(space, x, moved, indices))])  # type: ignore[return-value]
         for chunk in chunks(indices, space.n):
             self.reserve(len(chunk))
             if self.vectorized:
@@ -281,6 +351,6 @@ class CountedObjective(Stateful):
         rounding = rounding_of(space, array)
         self.precision = max(self.precision, rounding)
         if space.on_host:
-            return float(array.item())
+            return float(array.item())  # type: ignore[attr-defined]
         array = space.xp.reshape(array, ())
         return array if 0 < rounding < 1e-6 else space.xp.astype(array, space.dtype)

@@ -1,16 +1,18 @@
 """The wrapper around a `fun` that returns residuals, and a `jac` that returns their Jacobian."""
 
 from collections.abc import Callable
-from math import inf, isfinite, sqrt
+from math import isfinite, sqrt
 from typing import Any
 
 import array_api_compat
 
 from .._parts.arrays import Array, Scalar, Space
-from .._parts.arrays.linear import inner, norm
-from .._parts.fitting.fit_point import FitPoint
+from .._parts.fitting.fit_point import FitPoint, size_of_terms
 from .._parts.fitting.jacobians import DenseJacobian, Jacobian, SparseJacobian
 from .._parts.fitting.losses import Loss
+from .._parts.measure.differences import Differences
+from .._parts.measure.scales import Scales
+from .._parts.state import stored
 from .objective import CountedObjective
 from .returns import as_own_array, as_real, rounding_of
 
@@ -21,19 +23,25 @@ _DENSE_UP_TO = 2**15
 class ResidualObjective(CountedObjective):
     """An `Objective` whose value is the summed loss of the residuals, which it also hands out."""
 
-    state = (*CountedObjective.state, "m", "rounding", "best_r")
+    m: int = stored("residual_count", 0)
+    """The number of residuals, once it is known."""
+    terms: float = stored("terms", 0.0)
+    """The size of the terms that a residual is the difference of."""
+    largest: float = stored("largest_residual", 0.0)
+    best_r: Array = stored("best_residuals")
+    is_vector = True
+    loss: Loss | None = None
+    loss_scale = 1.0
+    latest: FitPoint | None = None
+    """The point behind the last `value` or `gradient`."""
 
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options)
-        self.loss: Loss | None = None
-        self.loss_scale = 1.0
-        self.m = 0
-        """The number of residuals, once it is known."""
-        self.rounding = 0.0
-        """The typical rounding error of a residual. The solver keeps it up to date."""
-        self.best_r: Array = None
-        self.latest: FitPoint | None = None
-        """The point behind the last `value` or `gradient`."""
+    def _make_differences(self) -> Differences:
+        scales = self.measurements["residual_scales"] = Scales(self.space, self.scales.box)
+        return Differences(scales, self.difference_options, vector=True)
+
+    def note_terms(self, length: float) -> None:
+        """The terms that make up all the residuals have this length."""
+        self.terms = length / sqrt(self.m)
 
     def use_loss(self, loss: Loss | None, scale: float) -> None:
         self.loss, self.loss_scale = loss, scale
@@ -57,7 +65,7 @@ class ResidualObjective(CountedObjective):
             f, gain = f / 2, gain / 2
         else:
             terms, total = self.loss(space.xp, r, self.loss_scale), space.xp.sum
-            fall = 0.0 if base is None else total(base.terms.cost - terms.cost)
+            fall = 0.0 if base is None else total(base.terms.cost - terms.cost)  # type: ignore[union-attr]
             f, gain = space.floats(total(terms.cost), fall)
         if f < self.best_f:
             self.remember(x, f, None)
@@ -70,18 +78,23 @@ class ResidualObjective(CountedObjective):
     def differentiate(self, point: FitPoint) -> None:
         """Give `point` its Jacobian and gradient."""
         space, x = self.space, point.x
-        if self.differenced:
+        if (differences := self.differences) is not None:
             space.require(
                 4 * self.m * space.n,
                 "A Jacobian from finite differences",
                 "Pass a `jac` that returns a sparse matrix or an operator, or use `lbfgsb`.",
             )
-            differences = self.differences
             self.reserve(differences.least_calls())
-            # Small residuals are differences of large terms, and have the rounding error of those.
-            if differences.noise_measured_at == inf:
-                differences.noise = self.rounding
-            columns = differences.derivative(self._sweep, x, point.r, self.precision)
+            (size,) = space.floats(space.max_abs(point.r))
+            largest = max(self.largest, size)
+            size = size_of_terms(space.each, size, self.terms, largest)
+            if self.scales.noise or differences.scales.noise:
+                noise = (
+                    self.scales.noise / sqrt(2 * self.scales.noise_at) if self.scales.noise else 0.0
+                )
+                differences.scales.note_noise(noise, point.f, True)
+            columns = differences.derivative(self.sweep, x, point.r, size, self.precision)
+            self.largest = largest
             point.jacobian = DenseJacobian(space, space.asarray(columns).T)
             self.njev += 1
         elif self.jac is not True:
@@ -101,31 +114,6 @@ class ResidualObjective(CountedObjective):
         point, self.latest = self.latest, None
         return point
 
-    def resolve(self, point: FitPoint) -> bool:
-        """Turn to central differences if a forward one at `point` had under three good digits."""
-        space, differences = self.space, self.differences
-        if not self.differenced or differences.central or differences.scheme:
-            return False
-        effects = point.jacobian.norms * space.maximum(abs(point.x), differences.typical)
-        largest = space.max_abs(effects)
-        if (box := differences.box) is not None:
-            effects = space.where(box.lower == box.upper, inf, effects)
-        largest, least = space.floats(largest, space.xp.min(effects))
-        lost = least < 1e3 * self.precision**0.5 * max(largest, sqrt(2 * point.f))
-        return lost and self.sharpen(point.x, point.f, False)
-
-    def is_unmoved(self, point: FitPoint) -> bool:
-        """Whether the differences at `point` saw no change at all, though some variable moved."""
-        space, box, second = self.space, self.differences.box, self.differences.second
-        seen = point.jacobian.norms if second is None else point.jacobian.norms + second
-        room = 1.0 if box is None else space.max_abs(box.upper - box.lower)
-        seen, room = space.floats(space.max_abs(seen), room)
-        return room > 0 and not seen
-
-    def rounding_from(self, size: float) -> float:
-        """The rounding error of one residual, if the terms that make up all have this length."""
-        return self.precision * size / sqrt(self.m)
-
     # What makes it an `Objective`
 
     def value(self, x: Array) -> float:
@@ -143,33 +131,15 @@ class ResidualObjective(CountedObjective):
         f = self.value(x)
         return f, self.gradient(x, f) if isfinite(f) else self._nan_gradient()
 
-    def borrow(self, x: Array, spare: Array | None) -> tuple[Any, Any]:
+    def borrow(self, x: Array, spare: Array | None) -> tuple[Scalar, Array]:
         return self.value_and_gradient(x)
 
     def borrow_value(self, x: Array) -> Scalar:
         return self.value(x)
 
-    def noise(self, f: float, rounding: float | None = None) -> float:
-        error = self.rounding if rounding is None else rounding
-        if self.differenced and self.differences.noise_measured_at < inf:
-            error = max(error, self.differences.noise)
-        return 8 * self.precision * f + error * (4 * sqrt(2 * f) + self.m * error)
-
-    def sharpen(self, x: Array, f: float, stalled: bool) -> bool:
-        if not self.differenced:
-            return False
-        if not (stalled and f and self.differences.central):
-            return self.differences.sharpen(x, sqrt(2 * f), None)
-        # Along a fixed unit vector, the residuals scatter as a typical one does. So does their
-        # length, but near a close fit that bends too sharply for the noise to be told from it.
-        space, r = self.space, self.evaluate(x)[0].r
-        length = norm(space, r)
-        return self.differences.sharpen(
-            x, length, lambda near: inner(space, self.evaluate(near)[0].r, r) / length
-        )
-
-    def curvature(self) -> Array | None:
-        return None
+    def noise(self, f: float, length: float | None = None) -> float:
+        error = self.precision * (self.terms if length is None else length / sqrt(self.m))
+        return super().noise(f) + error * (4 * sqrt(2 * abs(f)) + self.m * error)
 
     # Checks on what the user's functions return
 
@@ -203,7 +173,7 @@ class ResidualObjective(CountedObjective):
         space = self.space
         if space.holds(value, (self.m,)):
             return space.copy(value)
-        if self.differences.scheme != "cs":
+        if self.difference_options.scheme != "cs":
             return space.copy(self._as_residuals(value))
         return space.copy(space.xp.reshape(as_own_array(space, value, "`fun`"), (-1,)))
 

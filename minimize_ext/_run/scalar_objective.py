@@ -8,6 +8,7 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
+from .._parts.measure.scales import ROUNDINGS
 from .._parts.stop import Cause, Stop
 
 _FLOAT64 = np.float64
@@ -70,7 +71,7 @@ class ScalarObjective:
 
     def noise(self, f: float) -> float:
         """How far rounding may move a value near `f`."""
-        return 8 * self.precision * abs(f)
+        return ROUNDINGS * self.precision * abs(f)
 
     def _as_float(self, value: Any, name: str) -> float:
         if isinstance(value, float | int):

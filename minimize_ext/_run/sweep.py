@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from .._parts.arrays import Array, Space
 
 Mapper = Callable[[Callable[[Array], Any], Iterable[Array]], Iterable[Any]]
@@ -19,6 +21,24 @@ class WithArgs:
 
     def __call__(self, x: Array) -> Any:
         return self.fun(x, *self.args)
+
+
+def sweep_some(
+    space: Space,
+    evaluate: Callable[[Array, Array, Sequence[int]], Array],
+    x: Array,
+    moved: Array,
+    wanted: Array | None,
+) -> Array:
+    """A `Sweep`, from a function that stacks the values for some indices."""
+    # On a device every variable is done: a list of indices would have to cross to the host.
+    if wanted is None or not space.on_host or np.count_nonzero(wanted) == space.n:
+        return evaluate(x, moved, range(space.n))
+    indices = np.flatnonzero(wanted).tolist() or [0]
+    some = evaluate(x, moved, indices)
+    values = np.zeros((space.n, *some.shape[1:]), some.dtype)
+    values[indices] = some
+    return values
 
 
 def chunks(indices: Sequence[int], n: int) -> Iterator[Sequence[int]]:

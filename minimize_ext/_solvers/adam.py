@@ -4,11 +4,36 @@ from dataclasses import dataclass
 
 from .._parts import checks
 from .._parts.updates.update_rule import Recipe
-from .first_order import FirstOrder
+from .first_order import FirstOrder, FirstOrderOptions
 from .solver import Spec
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@dataclass(slots=True, kw_only=True)
+class AdamOptions(FirstOrderOptions):
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float | None = None
+    amsgrad: bool = False
+    weight_decay: float = 0.0
+
+    def recipe(self) -> Recipe:
+        weight_decay = checks.number("weight_decay", self.weight_decay, 0)
+        if weight_decay and self.learning_rate is None:
+            raise ValueError(
+                "`weight_decay` needs a `learning_rate`: it pulls x away from the minimum of "
+                "`fun`, whose values then cannot guide the step size. Give one, or add a penalty "
+                "to `fun` instead."
+            )
+        return Recipe(
+            beta=checks.fraction("beta1", self.beta1),
+            rho=checks.fraction("beta2", self.beta2),
+            amsgrad=bool(self.amsgrad),
+            unbiased=True,
+            epsilon=checks.number("epsilon", self.epsilon, 0),
+            weight_decay=weight_decay,
+        )
+
+
 class Adam(FirstOrder):
     r"""Adam: momentum, with each slope divided by its own recent size.
 
@@ -43,25 +68,4 @@ class Adam(FirstOrder):
     """
 
     spec = Spec("adam", bounds=True)
-    beta1: float = 0.9
-    beta2: float = 0.999
-    epsilon: float | None = None
-    amsgrad: bool = False
-    weight_decay: float = 0.0
-
-    def recipe(self) -> Recipe:
-        weight_decay = checks.number("weight_decay", self.weight_decay, 0)
-        if weight_decay and self.learning_rate is None:
-            raise ValueError(
-                "`weight_decay` needs a `learning_rate`: it pulls x away from the minimum of "
-                "`fun`, whose values then cannot guide the step size. Give one, or add a penalty "
-                "to `fun` instead."
-            )
-        return Recipe(
-            beta=checks.fraction("beta1", self.beta1),
-            rho=checks.fraction("beta2", self.beta2),
-            amsgrad=bool(self.amsgrad),
-            unbiased=True,
-            epsilon=checks.number("epsilon", self.epsilon, 0),
-            weight_decay=weight_decay,
-        )
+    options_type = AdamOptions

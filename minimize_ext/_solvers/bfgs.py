@@ -1,17 +1,52 @@
 """BFGS."""
 
-from math import inf
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .._parts import checks
 from .._parts.arrays import Array, Space
+from .._parts.lines.first_step import first_rate
 from .._parts.lines.line_search import Wolfe
-from .._parts.lines.ray import Point
 from .._parts.problem import Problem
 from .._parts.secants.dense_inverse import DenseInverse
-from .._parts.stop import converged
+from .._parts.state import stored
+from .._parts.tolerances import StepTolerance, Tolerances, relative_step
 from .quasi_newton import QuasiNewton
-from .solver import Spec
+from .solver import SearchOptions, Spec
+
+_WOLFE = Wolfe(c2=0.8)
+
+
+@dataclass(slots=True, kw_only=True)
+class BFGSOptions(SearchOptions):
+    xrtol: float = 0.0
+    hess_inv0: Any = None
+
+    def __post_init__(self) -> None:
+        SearchOptions.__post_init__(self)
+        self.xrtol = checks.number("xrtol", self.xrtol, 0)
+
+    def tolerances(self) -> Tolerances:
+        given = SearchOptions.tolerances(self)
+        if not self.xrtol:
+            return given
+        return replace(
+            given, steps=(StepTolerance("xrtol", self.xrtol, relative_step(self.xrtol)),)
+        )
+
+    def wolfe(self) -> Wolfe:
+        return _WOLFE.with_options(self.c1, self.c2)
+
+    def first_inverse(self, space: Space) -> Array | None:
+        if self.hess_inv0 is None:
+            return None
+        xp, n, matrix = space.xp, space.n, space.asarray(self.hess_inv0)
+        if tuple(matrix.shape) != (n, n):
+            raise ValueError(f"'hess_inv0' must have shape {(n, n)}, not {tuple(matrix.shape)}.")
+        matrix = (matrix + matrix.T) / 2
+        if not (xp.all(xp.isfinite(matrix)) and xp.linalg.eigvalsh(matrix)[0] > 0):
+            raise ValueError("'hess_inv0' matrix isn't positive definite.")
+        return matrix
 
 
 class BFGS(QuasiNewton):
@@ -42,55 +77,22 @@ class BFGS(QuasiNewton):
     """
 
     spec = Spec("bfgs", "BFGS", bounds=True, dense=True)
-    state = (*QuasiNewton.state, "last_step", "last_size")
+    options_type = BFGSOptions
+    inverse: DenseInverse = stored("inverse")
 
-    def __init__(
-        self,
-        problem: Problem,
-        *,
-        gtol: float | None = None,
-        norm: float = inf,
-        xrtol: float = 0.0,
-        c1: float | None = None,
-        c2: float | None = None,
-        hess_inv0: Any = None,
-    ) -> None:
-        super().__init__(problem, 1e-14, gtol, norm)
-        self.wolfe = Wolfe(c2=0.8).with_options(c1, c2)
-        self.xrtol = checks.number("xrtol", xrtol, 0)
-        self.last_step, self.last_size = inf, 0.0
-        initial = None if hess_inv0 is None else _positive_definite(self.space, hess_inv0)
-        self.model = DenseInverse(self.space, self.box is not None, initial)
+    def __init__(self, problem: Problem, options: BFGSOptions) -> None:
+        space = problem.space
+        inverse = DenseInverse(space, problem.box is not None, options.first_inverse(space))
+        super().__init__(problem, options, inverse, options.wolfe())
 
-    def restart(self) -> None:
-        if self.model.fresh or self.direction is not None:
-            super().restart()
-        else:  # the start of a run with `hess_inv0`
-            self.model.gamma = self.first_step_size()
-
-    def learn(self, point: Point) -> None:
-        if self.xrtol and point.sound:
-            space, s = self.space, point.x - self.x
-            squares = space.floats(space.dot(s, s), space.dot(point.x, point.x))
-            self.last_step, self.last_size = (square**0.5 for square in squares)
-        QuasiNewton.learn(self, point)
-
-    def check(self) -> None:
-        if self.gtol is not None:
-            super().check()
-        if self.xrtol and self.last_step <= self.xrtol * (self.xrtol + self.last_size):
-            raise converged("The last step was within `xrtol`.")
+    def start(self, x0: Array) -> None:
+        self.evaluate_start(x0)
+        if self.inverse.fresh:
+            self.begin_model()
+        else:  # `hess_inv0`
+            rate, _ = first_rate(self.space, x0, self.f, self.g, self.lower, self.upper)
+            self.inverse.set_caution(rate)
+        self.aim()
 
     def fields(self) -> dict[str, Any]:
-        return {"hess_inv": self.model.to_matrix()}
-
-
-def _positive_definite(space: Space, values: Any) -> Array:
-    xp, n = space.xp, space.n
-    matrix = space.asarray(values)
-    if tuple(matrix.shape) != (n, n):
-        raise ValueError(f"'hess_inv0' must have shape {(n, n)}, not {tuple(matrix.shape)}.")
-    matrix = (matrix + matrix.T) / 2
-    if not (xp.all(xp.isfinite(matrix)) and xp.linalg.eigvalsh(matrix)[0] > 0):
-        raise ValueError("'hess_inv0' matrix isn't positive definite.")
-    return matrix
+        return {"hess_inv": self.inverse.to_matrix()}

@@ -2,14 +2,14 @@
 
 from math import inf
 
-from .._parts.arrays import Scalar
 from .._parts.arrays.linear import blas_of
 from .._parts.lines.line_search import Wolfe
-from .._parts.lines.ray import Point
 from .._parts.problem import Problem
+from .._parts.report import Lead
 from .._parts.secants.conjugate_directions import ConjugateDirections
+from .._parts.state import UNSET, stored
 from .quasi_newton import QuasiNewton
-from .solver import Spec
+from .solver import Pace, SearchOptions, Spec
 
 
 class CG(QuasiNewton):
@@ -39,40 +39,31 @@ class CG(QuasiNewton):
     """
 
     spec = Spec("cg", "CG")
+    options_type = SearchOptions
+    pace = Pace(checkup=500)
+    inverse: ConjugateDirections = stored("inverse")
 
-    def __init__(
-        self,
-        problem: Problem,
-        *,
-        gtol: float | None = None,
-        norm: float = inf,
-        c1: float | None = None,
-        c2: float | None = None,
-    ) -> None:
-        super().__init__(problem, 1e-11, gtol, norm)
-        self.wolfe = Wolfe().with_options(c1, c2)
-        self.model = ConjugateDirections(self.space)
-        self.remote = blas_of(self.space) is None
+    def __init__(self, problem: Problem, options: SearchOptions) -> None:
+        wolfe = Wolfe().with_options(options.c1, options.c2)
+        super().__init__(problem, options, ConjugateDirections(problem.space), wolfe)
+        self._waits = blas_of(self.space) is None or options.gtol is not None
         """Whether scalars have to be fetched. With BLAS they are Python's own already."""
 
-    def aim(self, share: float = 1.0) -> Scalar:
-        return 0.0  # the direction depends on fetched scalars, so `refresh` sets it after the wait
+    def aim(self, share: float = 1.0) -> None:
+        inverse = self.inverse
+        self.target = self._spare = UNSET  # freed before the next are made
+        products = inverse.products(self.g)
+        if self._waits:
+            products = self.fetch(*products)
+        slope, (self.target, self._spare) = inverse.aim(self.x, self.g, products)  # type: ignore[arg-type]
+        self.slope, self.uncut_slope, self.direction = slope, slope, inverse.direction
 
-    def refresh(self, *extra: Scalar) -> list[float]:
-        model = self.model
-        self.target = self._spare = None  # freed before the next are made
-        values, products = [*extra], model.products(self.g)
-        if self.remote or self.gtol is not None:
-            fetched = super().refresh(*extra, *products)
-            values, products = fetched[: len(extra)], fetched[len(extra) :]
-        self.slope, (self.target, self._spare) = model.aim(self.x, self.g, products)
-        self.direction = model.direction
-        return values
+    def pause(self) -> None:
+        self._spare = UNSET
 
-    def recover(self, point: Point) -> None:
+    def follow(self, lead: Lead) -> None:
         """The model learns only from its own steps. Its scaling is kept unless those failed."""
-        self.x, self.f, self.g = point.x, point.f, point.g
-        self.gain = inf
-        if self.progress.stalled:
-            self.restart()
-        self.refresh()
+        self.x, self.f, self.g, self.last_gain = lead.x, lead.f, lead.g, inf
+        if lead.overlooked and not self.reshape_model(lead):
+            self.begin_model()
+        self.aim()

@@ -1,5 +1,6 @@
 """Constrained optimisation by linear approximations."""
 
+from dataclasses import dataclass
 from math import inf, isfinite, sqrt
 from typing import NamedTuple
 
@@ -7,27 +8,54 @@ import numpy as np
 
 from .._parts import checks
 from .._parts.arrays import Array
+from .._parts.constraints import ConstrainedLead, Derivatives, Sample
 from .._parts.direct.simplex_model import SimplexModel
-from .._parts.direct.survey import HEMMED_IN, Survey, Surveyor, even_scale
+from .._parts.direct.stencil import Sampler, Stencil, balanced_scale
+from .._parts.patterns import scattered
 from .._parts.problem import Problem
-from .._parts.stop import Cause, Stop, converged
-from .._parts.stopping.progress import Progress
+from .._parts.report import BUSY, ITERATED, STALLED, Lead, Report
+from .._parts.state import UNSET, stored
+from .._parts.stop import Cause, converged
 from .._parts.subproblems.model_step import constrained_steps, free_step
 from .._parts.subproblems.quadratic_program import row_lengths
-from .constrained import Constrained, Sample
-from .solver import Spec
+from .constrained import EMPTY, Constrained
+from .solver import Options, Pace, Spec
 
 # Lengths are in the model's units, in which the most telling variable has a size of one. The
 # constants gave the fewest calls on Hock and Schittkowski's problems; none of them is delicate.
 _FIRST_RADIUS = 0.3
+# A trust region that has grown to this has outgrown the units.
 _OUTGROWN = 100.0
+# A step is poor, or very good, by its gain over what the models promised.
+_POOR, _VERY_GOOD = 0.1, 0.7
 # A vertex is replaced if it is this many radii away, or this many resolutions from its face.
 _FARTHEST, _FLATTEST = 6.0, 0.1
 # The units and the curvature are measured afresh after this many steps for each vertex.
-_STEPS_BETWEEN_SURVEYS = 10
-_MOST_RESTARTS = 2
-# The size that large variables are given for a last, closer look.
-_ZOOMED_SIZE = 10.0
+_STEPS_PER_SIMPLEX = 10
+# A run that has advanced this often for each vertex may be crawling along a valley.
+_CHECKUP = 15
+# Mixed derivatives are measured if they take at most this many calls for each step since then.
+_CALLS_PER_STEP = 4
+# An edge of a first simplex changes some function by this share, which noise is unlikely to.
+_FIRST_RESPONSE = 1e-2
+# A step goes this share of the way to a bound on which a function was not finite.
+_TO_BOUNDARY = 0.99
+# SciPy's default for `tol`, which the final resolution is never coarser than.
+_SCIPY_TOL = 1e-4
+
+
+@dataclass(slots=True, kw_only=True)
+class COBYLAOptions(Options):
+    rhobeg: float | None = None
+    tol: float | None = None
+    catol: float | None = None
+    f_target: float = -inf
+
+    def __post_init__(self) -> None:
+        self.rhobeg = checks.positive("rhobeg", self.rhobeg)
+        self.tol = checks.number("tol", self.tol, 0)
+        self.catol = checks.number("catol", self.catol, 0)
+        self.f_target = checks.number("f_target", self.f_target)
 
 
 class Plan(NamedTuple):
@@ -98,85 +126,208 @@ class COBYLA(Constrained):
             + Cause.INFEASIBLE.value,
         },
     )
-    state = (
-        *Constrained.state,
-        *("model", "task", "radius", "resolution", "penalty", "steps", "credit"),
-        *("repairs", "restarts", "blocked", "checked", "stuck", "zoomed", "bend", "surveyed_f"),
-    )
-    host_state = (
-        *Constrained.host_state,
-        *("multipliers", "weights", "noise", "smallest", "surveyed", "surveyed_violation"),
-    )
+    options_type = COBYLAOptions
 
-    def __init__(
-        self,
-        problem: Problem,
-        *,
-        rhobeg: float | None = None,
-        tol: float | None = None,
-        catol: float | None = None,
-        f_target: float = -inf,
-    ) -> None:
-        super().__init__(problem, checks.number("catol", catol, 0))
-        self.rhobeg, self.tol = checks.positive("rhobeg", rhobeg), checks.number("tol", tol, 0)
-        self.f_target = checks.number("f_target", f_target)
+    simplex: SimplexModel = stored("simplex")
+    radius: float = stored("radius", _FIRST_RADIUS)
+    resolution: float = stored("resolution", _FIRST_RADIUS)
+    """The half-width of the trust region, and the least that it may be for now."""
+    multipliers: np.ndarray = stored("multipliers", EMPTY, on_host=True)
+    penalty: float = stored("penalty", 0.0)
+    weights: np.ndarray = stored("violation_weights", EMPTY, on_host=True)
+    """Turn the violations into distances."""
+    noise: np.ndarray = stored("noise", EMPTY, on_host=True)
+    """Of f, then of each constraint."""
+    first_edges: np.ndarray = stored("first_edges", EMPTY, on_host=True)
+    """If there are any, the search starts afresh with a simplex of about these."""
+    outdated: bool = stored("outdated", True)
+    """Whether the simplex has to be built anew."""
+    bad_step: bool = stored("bad_step", False)
+    """Whether the last trust-region step failed, or was too short to try."""
+    at_resolution: bool = stored("at_resolution", False)
+    """Whether the trust region was then as small as it may be."""
+    steps: int = stored("steps", 0)
+    """Trust-region steps since the simplex was built."""
+    geometry_steps: int = stored("geometry_steps", 0)
+    """Since the last trust-region step. Narrow bounds may leave no room for a good simplex."""
+    open_bounds: np.ndarray = stored("open_bounds", EMPTY, on_host=True)
+    """If it is not empty: for each variable, the share of the way to a bound that steps may go."""
+
+    def __init__(self, problem: Problem, options: COBYLAOptions) -> None:
+        super().__init__(problem, options, options.catol)
+        self.options, self.simplex = options, SimplexModel()
+        # As in SciPy, reaching a given final resolution is success.
+        self.pace = Pace(confined=True)
+        if options.tol is None:
+            self.pace = Pace(
+                checkup=_CHECKUP * (self.space.n + 1), knows_curvature=False, restarts=2
+            )
         self.moving = slice(None) if self.free.all() else np.flatnonzero(self.free)
         """The variables that the model has."""
-        self.low, self.high = self.lower[self.moving], self.upper[self.moving]
-        self.model = SimplexModel()
-        self.widest_box = -np.ones(len(self.low)), np.ones(len(self.low))
-        self.task = "survey"
-        """The method that comes next. "refine" yields to a repair, and "restart" is a survey."""
-        self.radius = self.resolution = _FIRST_RADIUS
-        """The half-width of the trust region, and the least that it may be for now."""
-        self.penalty = 0.0
-        self.steps = 0
-        """Advances since the last survey."""
-        self.credit = 0
-        """The evaluations that a survey may spend on mixed derivatives."""
-        self.repairs = 0
-        """Since the last advance. Narrow bounds may leave no room for a good simplex."""
-        self.restarts, self.zoomed = 0, False
-        self.blocked = False
-        """Whether the last advance met a value that is not finite."""
-        self.checked = False
-        """Whether the last survey was fine enough to be a second opinion."""
-        nothing = np.empty(0)
-        self.multipliers = self.noise = nothing
-        self.weights = nothing
-        """Turn the violations into distances."""
-        self.smallest = nothing
-        """The size that each variable is taken to have when it is near zero."""
-        self.surveyed, self.surveyed_f, self.surveyed_violation = nothing, inf, nothing
-        """The centre of the last survey, and the values there."""
-        self.bend = 0.0
-        """The largest second derivative of f that the last survey found."""
-        self.stuck = False
-        """Whether the last review found a large violation undiminished."""
+        self.model_box = self.low[self.moving], self.high[self.moving]
+        self.unit_box = -np.ones(len(self.model_box[0])), np.ones(len(self.model_box[0]))
 
-    def default_limits(self, maxiter: float | None, maxfev: float | None) -> tuple[float, float]:
+    @classmethod
+    def default_limits(
+        cls, n: int, maxiter: float | None, maxfev: float | None
+    ) -> tuple[float, float]:
         given = [limit for limit in (maxiter, maxfev) if limit is not None]
-        return inf, min(given, default=max(1000, 500 * self.space.n))
+        return inf, min(given, default=max(1000, 500 * n))
 
     def start(self, x0: Array) -> None:
-        self.set_out(x0)
-        self.multipliers = np.zeros(len(self.c))
+        self.evaluate_start(x0)
+        elements = 3 * (len(self.c) + 1) * self.space.n**2
+        self.space.require(elements, "cobyla", "Use `slsqp`, which needs far less.")
+        self.begin_afresh(1.0)
 
-    def check(self) -> None:
-        if self.f <= self.f_target and self.is_feasible(self.violation):
+    def step(self) -> Report:
+        simplex = self.simplex
+        if self.f <= self.options.f_target and self.is_feasible(self.violation):
             raise converged("The target function value is achieved.", 1)
+        if self.outdated or not isfinite(np.vdot(simplex.gradients, simplex.gradients)):
+            return self.build_simplex()
+        if self.bad_step:
+            vertex = simplex.worst_vertex(_FARTHEST * self.radius, _FLATTEST * self.resolution)
+            poor_geometry = vertex > 0 and self.geometry_steps <= 2 * len(simplex.scale)
+            if poor_geometry and self.improve_geometry(vertex):
+                return BUSY
+            if poor_geometry or self.at_resolution:
+                return self.reduce_resolution()
+            self.bad_step, self.geometry_steps = False, 0
+        return self.trust_region_step()
 
-    def step(self) -> bool:
-        gradients = self.model.gradients  # a model that has overflowed needs a new survey
-        if self.task == "advance" and isfinite(np.vdot(gradients, gradients)):
-            return self.advance()
-        if self.task in ("survey", "restart", "advance"):
-            self.survey()
-        elif self.task == "review":
-            self.review()
+    def trust_region_step(self) -> Report:
+        """Try the best step that the models know of, and adjust the trust region."""
+        simplex, radius, resolution = self.simplex, self.radius, self.resolution
+        step, multipliers, penalty, gain, urgent = self.plan()
+        length = max(map(abs, step.tolist()))
+        long_enough = length >= 0.3 * resolution or urgent
+        if not ((long_enough and gain > 0.1 * self.noise.item(0)) or (urgent and gain > 0)):
+            self.multipliers, self.penalty = multipliers, penalty
+            self.radius = max(radius * (0.5 if long_enough else 0.1), resolution)
+            self.bad_step, self.at_resolution = True, self.radius == resolution
+            return BUSY
+
+        sample = self.evaluate_at(simplex.points[0] + step * simplex.scale)
+        self.multipliers, self.penalty = multipliers, penalty
+        self.steps, self.geometry_steps = self.steps + 1, 0
+        if not (finite := sample.excess < inf) and self.open_bounds_at(sample):
+            return ITERATED
+        x, f, gained = self.x, self.f, self.gain_at(sample) if finite else -inf
+        ratio = gained / gain
+        self.bad_step, self.at_resolution = ratio < _POOR, radius <= resolution
+        if self.bad_step:
+            radius = 0.5 * length
         else:
-            self.repair()
+            radius = max(0.5 * radius, length * (2 if ratio > _VERY_GOOD else 1))
+        self.radius = radius if radius > 1.5 * resolution else resolution
+        self.outdated = radius > _OUTGROWN or self.steps > _STEPS_PER_SIMPLEX * (len(step) + 1)
+        if finite and not (ratio < -1e3 and simplex.is_wild(np.append(sample.f, sample.c))):
+            self.take_in(sample, ratio > 0)
+        return Report(True, False, x, f, None, gained) if ratio > 0 else ITERATED
+
+    def improve_geometry(self, vertex: int) -> bool:
+        """Replace `vertex` by a point far from the opposite face, if one has finite values."""
+        for place in self.places_for(vertex):
+            if (sample := self.evaluate_at(place)).excess < inf:
+                self.bad_step, self.geometry_steps = False, self.geometry_steps + 1
+                # Until the penalty has a value, f would be all that counts.
+                comparable = self.penalty > 0 or sample.excess == 0
+                self.take_in(sample, comparable and self.gain_at(sample) > 0, vertex)
+                return True
         return False
+
+    def reduce_resolution(self) -> Report:
+        """The models are as good as they can be at this resolution, so go to a finer one."""
+        if self.resolution <= 1.5 * (final := self.final_resolution()):
+            spread = float(abs(self.simplex.rises[:, 0]).max())
+            return Report(False, True, self.x, self.f, None, spread, spread)
+        self.radius = max(0.5 * self.resolution, final)
+        self.resolution = max(0.1 * self.resolution, final)
+        self.bad_step, self.geometry_steps = False, 0
+        self.measure_rows()
+        return BUSY
+
+    def final_resolution(self) -> float:
+        scale, eps = self.simplex.scale, self.space.eps
+        if self.options.tol is not None:
+            wanted = self.options.tol / scale.max()
+        else:
+            largest = np.minimum(scale, self.sizes()[self.moving]).max()
+            wanted = min(self.precision**0.45, _SCIPY_TOL / largest)
+        return float(max(wanted, 16 * eps * (abs(self.simplex.points[0]) / scale).max(), eps))
+
+    def plan(self) -> Plan:
+        """Minimise the models within the trust region, which is a box like the bounds."""
+        simplex, radius, constraints = self.simplex, self.radius, self.constraints
+        lower, upper = self.unit_box
+        if self.box is not None:
+            (low, high), centre = self.reachable_box(), simplex.points[0]
+            reach = simplex.scale * radius
+            lower = np.maximum((low - centre) / reach, lower)
+            upper = np.minimum((high - centre) / reach, upper)
+        if constraints is None:
+            step = free_step(simplex, radius, lower, upper)
+            return Plan(step, self.multipliers, 0.0, -simplex.changes(step).item(), False)
+
+        limits = constraints.lower - self.c, constraints.upper - self.c
+        steps, multipliers, relaxed = constrained_steps(
+            simplex, radius, (lower, upper), limits, self.multipliers
+        )
+        after, rise, step = inf, inf, steps[0]
+        for candidate in steps:
+            changes = simplex.changes(candidate)
+            if (left := self.infeasibility(self.violation_of(self.c + changes[1:]))) < after:
+                after, rise, step = left, changes.item(0), candidate
+
+        # The penalty must exceed the multipliers, and make this step a gain. It falls gradually.
+        pull, before = multipliers / self.weights, self.infeasibility(self.violation)
+        needed, removed = 1.5 * sqrt(pull.dot(pull)), before - after
+        penalty = self.penalty
+        if not relaxed:
+            slope = simplex.gradients[0]
+            penalty = min((needed + penalty) / 2, 10 * (needed + sqrt(slope.dot(slope))))
+        penalty = max(needed, penalty)
+        if removed > 0:
+            penalty = max(penalty, 2 * rise / removed) or abs(self.f) or 1.0
+        urgent = removed > 0.1 * before and self.strictness.dot(self.violation) > 1
+        return Plan(step, multipliers, penalty, penalty * removed - rise, urgent)
+
+    def places_for(self, vertex: int) -> list[np.ndarray]:
+        """Points that are far from the face opposite `vertex`, the more promising one first."""
+        simplex = self.simplex
+        normal, centre = simplex.inverse[:, vertex - 1], simplex.points[0]
+        step = normal * (max(0.5 * self.radius, self.resolution) / sqrt(normal.dot(normal)))
+        slopes = simplex.gradients.dot(step)
+        rise = slopes.item(0)
+        if self.constraints is not None:
+            ahead, behind = (self.violation_of(self.c + side) for side in (slopes[1:], -slopes[1:]))
+            rise += 0.5 * self.penalty * (self.infeasibility(ahead) - self.infeasibility(behind))
+        step *= simplex.scale
+        sides = [centre - step, centre + step] if rise > 0 else [centre + step, centre - step]
+        if self.box is None:
+            return sides
+        low, high = self.reachable_box()
+        sides = [np.minimum(np.maximum(side, low), high) for side in sides]
+        heights = [abs(((side - centre) / simplex.scale).dot(normal)) for side in sides]
+        enough = 0.7 * max(heights)
+        return [side for side, height in zip(sides, heights, strict=True) if height >= enough]
+
+    def reachable_box(self) -> tuple[np.ndarray, np.ndarray]:
+        (low, high), shares, centre = self.model_box, self.open_bounds, self.simplex.points[0]
+        if not shares.size:
+            return low, high
+        return centre + shares * (low - centre), centre + shares * (high - centre)
+
+    def open_bounds_at(self, sample: Sample) -> bool:
+        """Stop short of the bounds that `sample`, which is not finite, is on. True if new."""
+        (low, high), point, centre = self.model_box, sample.point[self.moving], self.point
+        moved = abs(point - centre[self.moving])
+        hit = np.minimum(point - low, high - point) < 0.1 * (1 - _TO_BOUNDARY) * moved
+        shares = self.open_bounds if self.open_bounds.size else np.ones(len(point))
+        if is_new := bool((hit & (shares == 1)).any()):
+            self.open_bounds = np.where(hit, _TO_BOUNDARY, shares)
+        return is_new
 
     def evaluate_at(self, moving: np.ndarray) -> Sample:
         if isinstance(self.moving, slice):
@@ -185,308 +336,127 @@ class COBYLA(Constrained):
         point[self.moving] = moving
         return self.evaluate(point)
 
-    def misfit(self, violation: np.ndarray) -> float:
+    def infeasibility(self, violation: np.ndarray) -> float:
         weighted = violation * self.weights
         return sqrt(weighted.dot(weighted))
 
-    def gain_at(self, f: float, violation: np.ndarray) -> float:
-        """How much lower the merit function is at a point than at the centre."""
-        if self.constraints is None:
-            return self.f - f
-        return self.f - f + self.penalty * (self.misfit(self.violation) - self.misfit(violation))
+    def merit(self, f: float, violation: np.ndarray) -> float:
+        return f + self.penalty * self.infeasibility(violation) if self.penalty else f
 
-    def advance(self) -> bool:
-        """Try the best step that the models know of, and adjust the trust region."""
-        model, radius, resolution = self.model, self.radius, self.resolution
-        step, multipliers, penalty, gain, urgent = self.plan()
-        length = max(map(abs, step.tolist()))
-        worthwhile = length >= 0.3 * resolution or urgent
-        if not ((worthwhile and gain > 0.1 * self.noise.item(0)) or (urgent and gain > 0)):
-            self.multipliers, self.penalty, self.blocked = multipliers, penalty, False
-            self.radius = max(radius * (0.5 if worthwhile else 0.1), resolution)
-            self.task = "refine" if self.radius == resolution else "repair"
-            return False
-
-        sample = self.evaluate_at(model.points[0] + step * model.scale)
-        self.multipliers, self.penalty, self.steps = multipliers, penalty, self.steps + 1
-        self.credit, self.repairs = self.credit + 4, 0
-        self.blocked = not sample.excess < inf
-        ratio = -inf if self.blocked else self.gain_at(sample.f, sample.violation) / gain
-        if ratio < 0.1:
-            self.task = "refine" if radius <= resolution else "repair"
-            radius = 0.5 * length
-        else:
-            radius = max(0.5 * radius, length * (2 if ratio > 0.7 else 1))
-        self.radius = radius if radius > 1.5 * resolution else resolution
-        if not (self.blocked or (ratio < -1e3 and model.is_wild(np.append(sample.f, sample.c)))):
-            self.take_in(sample, ratio > 0)
-        if self.radius > _OUTGROWN:
-            self.task = "survey"
-        elif self.steps > _STEPS_BETWEEN_SURVEYS * (len(step) + 1):
-            self.task = "review"
-        return True
-
-    def review(self) -> None:
-        """After many steps since the last survey, see whether they have led anywhere."""
-        misfit = self.misfit(self.violation)
-        stuck = misfit > max(0.01, 0.99 * self.misfit(self.surveyed_violation))
-        if (stuck and self.stuck) or (
-            self.checked and self.has_settled() and self.is_feasible(self.violation)
-        ):
-            self.conclude()
-        else:
-            self.task, self.stuck = "survey", stuck
-
-    def plan(self) -> Plan:
-        """Minimise the models within the trust region, which is a box like the bounds."""
-        model, radius, constraints = self.model, self.radius, self.constraints
-        lower, upper = self.widest_box
-        if self.box is not None:
-            centre, reach = model.points[0], model.scale * radius
-            lower = np.maximum((self.low - centre) / reach, lower)
-            upper = np.minimum((self.high - centre) / reach, upper)
-        if constraints is None:
-            step = free_step(model, radius, lower, upper)
-            return Plan(step, self.multipliers, 0.0, -model.changes(step).item(), False)
-
-        limits = constraints.lower - self.c, constraints.upper - self.c
-        steps, multipliers, relaxed = constrained_steps(
-            model, radius, (lower, upper), limits, self.multipliers
+    def gain_at(self, sample: Sample) -> float:
+        """How much lower the merit function is at `sample` than at the centre."""
+        return (
+            self.f - sample.f + self.merit(0.0, self.violation) - self.merit(0.0, sample.violation)
         )
-        after, rise, step = inf, inf, steps[0]
-        for candidate in steps:
-            changes = model.changes(candidate)
-            if (left := self.misfit(self.violation_of(self.c + changes[1:]))) < after:
-                after, rise, step = left, changes.item(0), candidate
-
-        # The penalty must exceed the multipliers, and make this step a gain. It falls gradually.
-        pull, before = multipliers / self.weights, self.misfit(self.violation)
-        needed, removed = 1.5 * sqrt(pull.dot(pull)), before - after
-        penalty = self.penalty
-        if not relaxed:
-            slope = model.gradients[0]
-            penalty = min((needed + penalty) / 2, 10 * (needed + sqrt(slope.dot(slope))))
-        penalty = max(needed, penalty)
-        if removed > 0:
-            penalty = max(penalty, 2 * rise / removed) or abs(self.f) or 1.0
-        urgent = removed > 0.1 * before and self.strictness.dot(self.violation) > 1
-        return Plan(step, multipliers, penalty, penalty * removed - rise, urgent)
 
     def take_in(self, sample: Sample, as_centre: bool, vertex: int | None = None) -> None:
         if as_centre:
             self.move_to(sample)
         point, values = sample.point[self.moving], np.array([sample.f, *sample.c.tolist()])
         try:
-            self.model.add(point, values, self.noise, as_centre, self.radius, vertex)
+            self.simplex.add(point, values, self.noise, as_centre, self.radius, vertex)
         except np.linalg.LinAlgError:  # rounding has flattened the simplex
-            self.task = "survey"
+            self.outdated = True
 
-    def repair(self) -> None:
-        """After a poor step, mend the simplex if it is to blame."""
-        model, resolution = self.model, self.resolution
-        vertex = model.worst_vertex(_FARTHEST * self.radius, _FLATTEST * resolution)
-        if vertex is None or self.repairs > 2 * len(model.scale):
-            self.repairs = 0
-            if self.task == "refine":
-                self.refine()
-            else:
-                self.task = "advance"
-            return
-        for side in self.places_for(vertex):
-            sample = self.evaluate_at(side)
-            if sample.excess < inf:
-                self.task, self.repairs = "advance", self.repairs + 1
-                # Until the penalty has a value, f would be all that counts.
-                judged = self.penalty > 0 or sample.excess == 0
-                self.take_in(
-                    sample, judged and self.gain_at(sample.f, sample.violation) > 0, vertex
-                )
-                return
-        self.blocked = True
-        self.refine()
-
-    def places_for(self, vertex: int) -> list[np.ndarray]:
-        """Points that are far from the face opposite `vertex`, the more promising one first."""
-        model = self.model
-        normal, centre = model.inverse[:, vertex - 1], model.points[0]
-        step = normal * (max(0.5 * self.radius, self.resolution) / sqrt(normal.dot(normal)))
-        slopes = model.gradients.dot(step)
-        rise = slopes.item(0)
-        if self.constraints is not None:
-            ahead, behind = (self.violation_of(self.c + side) for side in (slopes[1:], -slopes[1:]))
-            rise += 0.5 * self.penalty * (self.misfit(ahead) - self.misfit(behind))
-        step *= model.scale
-        sides = [centre - step, centre + step] if rise > 0 else [centre + step, centre - step]
-        if self.box is None:
-            return sides
-        sides = [np.minimum(np.maximum(side, self.low), self.high) for side in sides]
-        heights = [abs(((side - centre) / model.scale).dot(normal)) for side in sides]
-        enough = 0.7 * max(heights)
-        return [side for side, height in zip(sides, heights, strict=True) if height >= enough]
-
-    def refine(self) -> None:
-        """The models are as good as they can be at this resolution, so go to a finer one.
-
-        Steps may have failed only because the units were wrong. So the run ends only near a survey
-        that was made at a fine resolution.
-        """
-        finest = self.finest()
-        if self.resolution <= 1.5 * finest:
-            if self.tol is not None or (self.checked and self.has_settled()):
-                self.conclude()
-            else:
-                self.task = "survey"
-        elif self.resolution < 5 * self.fine and not self.checked:
-            self.task = "survey"
-        else:
-            self.task, self.radius = "advance", max(0.5 * self.resolution, finest)
-            self.resolution = max(0.1 * self.resolution, finest)
-            self.take_measure()
-
-    def has_settled(self) -> bool:
-        """Whether the steps since the last survey have only polished the result."""
-        model, f = self.model, abs(self.f)
-        change, fallen = abs(self.f - self.surveyed_f), abs(self.f - self.start_f)
-        vanished = f <= 0.01 * change and change <= 1e-6 * fallen
-        slight = change <= max(
-            1e-6 * min(f, fallen), self.precision * self.bend, 100 * self.noise.item(0)
-        )
-        moved = (abs(model.points[0] - self.surveyed) / model.scale).max()
-        return bool(moved < 100 * self.fine) and (slight or vanished)
-
-    @property
-    def fine(self) -> float:
-        """The resolution at which second differences are most accurate."""
-        return self.precision**0.25
-
-    def typical(self) -> np.ndarray:
-        """The size of each variable."""
-        sizes = np.maximum(abs(self.point[self.moving]), self.smallest)
-        return np.clip(_ZOOMED_SIZE, sizes * self.space.eps**0.6, sizes) if self.zoomed else sizes
-
-    def finest(self) -> float:
-        """The resolution at which the run ends."""
-        scale = self.model.scale
-        if self.tol is not None:
-            wanted = self.tol / scale.max()
-        else:  # relative to x, but never coarser than SciPy's default
-            wanted = min(self.precision**0.45, 1e-4 / np.minimum(scale, self.typical()).max())
-        rounding = 16 * self.space.eps * (abs(self.model.points[0]) / scale).max()
-        return float(max(wanted, rounding, self.space.eps))
-
-    def conclude(self) -> None:
-        """End the run, unless there is reason to try again in other units."""
-        self.take_measure()
-        if not self.is_feasible(self.violation):
-            best, scale = self.best_point, self.model.scale
-            near = (abs(best - self.point)[self.moving] <= 10 * self.fine * scale).all()
-            if not (near and self.is_feasible(self.best_violation)):
-                self.start_again()
-                return
-            # Noise in a constraint has left the centre just outside it.
-            x = self.space.asarray(best)
-            self.move_to(Sample(x, best, self.best_f, self.c, self.best_violation, 0.0))
-        if self.blocked:
-            raise Stop(Cause.STALLED, HEMMED_IN)
-        # The minimum may be narrow beside x, as a peak at a date is, so that it was never seen.
-        narrow = self.bend > 1e4 * abs(self.f) and self.typical().max() > 10 * _ZOOMED_SIZE
-        if not narrow or self.zoomed or self.tol is not None:
-            raise converged("The trust region has reached its final size.")
-        self.task, self.zoomed = "restart", True
-
-    def start_again(self) -> None:
-        """The run is stuck away from the constraints. Give it new units at the best point."""
-        if self.restarts == _MOST_RESTARTS:
-            raise Stop(Cause.INFEASIBLE)
-        self.move_to(self.evaluate(self.best_point))
-        self.restarts, self.task, self.stuck = self.restarts + 1, "restart", False
-        self.multipliers = np.zeros(len(self.c))
-
-    def take_measure(self) -> None:
+    def measure_rows(self) -> None:
         """Bring the noise levels and the constraints' tolerances up to date."""
-        model = self.model
-        typical = np.maximum(abs(model.points[0]), self.typical())
-        sizes = abs(model.gradients).dot(typical / model.scale) + abs(model.values[0])
-        self.set_tolerances(sizes[1:])
-        self.noise = sizes * (2 * self.precision)
+        simplex = self.simplex
+        terms = abs(simplex.gradients).dot(self.sizes()[self.moving] / simplex.scale)
+        terms += abs(simplex.values[0])
+        self.set_tolerances(terms[1:])
+        self.noise = terms * (2 * self.precision)
+        self.noise[0] = max(self.noise[0], self.objective.scales.noise)
 
-    def visit(self, moving: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-        sample = self.evaluate_at(moving)
-        if not sample.excess < inf:
-            return None
-        return sample.point[self.moving], np.array([sample.f, *sample.c.tolist()])
+    def sampler(self) -> Sampler:
+        def visit(moving: np.ndarray) -> np.ndarray | None:
+            sample = self.evaluate_at(moving)
+            return np.array([sample.f, *sample.c.tolist()]) if sample.excess < inf else None
 
-    def survey(self) -> None:
-        """Build the simplex along the axes, and give each variable the units that it calls for."""
-        model, centre = self.model, self.point[self.moving].astype(float)
-        first = not model.scale.size or self.task == "restart"
-        if not first and self.has_run_away(float(abs(centre).max())):
-            self.start_again()
-            return
-        local = not first and self.radius <= _OUTGROWN
-        resolution = max(self.resolution, self.fine / 2) if local else _FIRST_RADIUS
-        if first:
-            elements = 3 * (len(self.c) + 1) * len(centre) ** 2
-            self.space.require(elements, "cobyla", "Use `slsqp`, which needs far less.")
-            typical = self.first_sizes(centre)
-            steps = typical * resolution
-        else:
-            typical = self.typical()
-            steps = model.scale * (resolution if local else 0.1 * self.radius)
         here = np.append(self.f, self.c)
-        surveyor = Surveyor(self.visit, centre, here, self.low, self.high, self.precision)
-        found = surveyor.survey(np.maximum(steps, 16 * self.space.eps * abs(centre)), not first)
-        hessians = self.hessians_from(surveyor, found, local)
+        sizes = np.maximum(abs(here), np.append(0.0, self.magnitudes))
+        noise = 10 * self.precision * sizes
+        noise[0] = max(noise[0], self.objective.noise(self.f))
+        return Sampler(visit, self.point[self.moving], here, sizes, noise, *self.model_box)
 
-        force, pull = self.multipliers.dot(found.slopes[1:]), found.slopes[0]
-        if abs(force * typical).max() > 100 * abs(pull * typical).max():
+    def build_simplex(self) -> Report:
+        """Lay the simplex along the axes, and give each variable the units that it calls for."""
+        simplex, sampler, afresh = self.simplex, self.sampler(), bool(self.first_edges.size)
+        local = not afresh and self.radius <= _OUTGROWN
+        resolution = self.resolution if local else _FIRST_RADIUS
+        given = afresh and not simplex.scale.size and self.options.rhobeg is not None
+        if afresh:
+            edges, response = self.first_edges, 0.0 if given else _FIRST_RESPONSE
+        else:
+            edges = simplex.scale * (resolution if local else 0.1 * self.radius)
+            response = self.precision**0.5
+        if (stencil := sampler.along_axes(edges, response, both_sides=not afresh)) is None:
+            return STALLED
+        hessians = self.first_hessians(sampler, stencil, local)
+
+        sizes = stencil.lengths / _FIRST_RADIUS if afresh else self.sizes()[self.moving]
+        force, pull = self.multipliers.dot(stencil.slopes[1:]), stencil.slopes[0]
+        if not abs(force * sizes).max() <= 100 * abs(pull * sizes).max():
             self.multipliers = np.zeros(len(self.c))  # they only echo a model that is gone
-        self.checked = local and resolution < 5 * self.fine
-        scale = typical if first and self.rhobeg else self.scale_from(found, typical)
-        scale = np.minimum(np.minimum(scale, found.widest), self.high - self.low)
-        model.begin(found.points, found.values, scale, hessians * scale * scale[:, None])
-        if not self.smallest.size:
-            self.smallest = Progress.START_SHARE * typical
+        scale = sizes if given else balanced_scale(stencil, self.multipliers, sizes)
+        scale = np.minimum(scale, self.model_box[1] - self.model_box[0])
+        simplex.begin(stencil.points, stencil.values, scale, hessians * scale * scale[:, None])
         self.radius = min(max(10 * resolution, self.radius), _FIRST_RADIUS)
-        self.resolution, self.task = resolution, "advance"
-        self.bend = float(abs(model.hessians[0]).max())
-        self.surveyed, self.surveyed_f, self.surveyed_violation = centre, self.f, self.violation
-        self.weights, self.penalty, self.steps = 1 / row_lengths(model.gradients[1:]), 0.0, 0
-        self.take_measure()
+        self.resolution, self.first_edges = resolution, EMPTY
+        self.weights, self.penalty = 1 / row_lengths(simplex.gradients[1:]), 0.0
+        self.outdated, self.bad_step, self.steps, self.geometry_steps = False, False, 0, 0
+        self.measure_rows()
+        return BUSY
 
-    def first_sizes(self, centre: np.ndarray) -> np.ndarray:
-        """The size of each variable, when nothing is known of the functions."""
-        size = float(abs(centre).max())
-        if self.zoomed:
-            return self.typical()
-        if self.restarts == _MOST_RESTARTS:
-            return np.full(len(centre), max(size, 1.0))
-        if self.rhobeg is not None:
-            return np.full(len(centre), self.rhobeg / _FIRST_RADIUS)
-        return np.where(centre == 0, size or 1.0, abs(centre))
-
-    def hessians_from(self, surveyor: Surveyor, found: Survey, local: bool) -> np.ndarray:
-        """Second derivatives in the units of x. Only a `local` survey has mixed ones."""
-        model, (functions, n) = self.model, found.bends.shape
+    def first_hessians(self, sampler: Sampler, stencil: Stencil, local: bool) -> np.ndarray:
+        """Second derivatives in the units of x. Only a `local` stencil has mixed ones."""
+        simplex, (functions, n) = self.simplex, stencil.curvatures.shape
         hessians = np.zeros((functions, n, n))
-        if local and self.credit >= n * (n - 1) / 2:
-            surveyor.measure_pairs(found, hessians)
-            self.credit = 0
+        if local and _CALLS_PER_STEP * self.steps >= n * (n - 1) / 2:
+            hessians = sampler.mixed_derivatives(stencil)
         elif local:  # keep those that were learnt, as far as they are plausible
-            learnt, roots = (
-                model.hessians / model.scale / model.scale[:, None],
-                np.sqrt(abs(found.bends)),
-            )
+            learnt = simplex.hessians / simplex.scale / simplex.scale[:, None]
+            roots = np.sqrt(abs(stencil.curvatures))
             most = roots[:, :, None] * roots[:, None, :]
             hessians = np.fmin(np.fmax(learnt, -most), most)
-        hessians[:, range(n), range(n)] = found.bends
+        hessians[:, range(n), range(n)] = stencil.curvatures
         return hessians
 
-    def scale_from(self, found: Survey, typical: np.ndarray) -> np.ndarray:
-        """Units in which all variables matter alike to the Lagrangian, within reason."""
-        importance = np.append(1.0, abs(self.multipliers))
-        slopes, bends = importance.dot(abs(found.slopes)), importance.dot(abs(found.bends))
-        largest = max(typical.max(), abs(found.points - found.points[0]).max())
-        return np.minimum(
-            even_scale(slopes, bends, typical), largest * (100 if self.checked else 1)
-        )
+    def begin_afresh(self, shares: np.ndarray | float) -> None:
+        """Have the next step forget the models, and move each variable by `shares` of its size."""
+        sizes = self.space.to_host(self.objective.scales.guess(self.x)).astype(float)
+        edges = np.full(len(sizes), self.options.rhobeg or _FIRST_RADIUS * sizes)
+        self.first_edges, self.outdated = (edges * shares)[self.moving], True
+        self.multipliers, self.penalty = np.zeros(len(self.c)), 0.0
+
+    def restart(self, turn: int) -> None:
+        self.begin_afresh(self.space.to_host(scattered(self.space, turn)))
+
+    def pause(self) -> None:
+        if self.simplex.scale.size:
+            self.measure_rows()
+
+    def linearise(self) -> Derivatives | None:
+        """Central differences. The final simplex is so small that noise may rule its models."""
+        fine, sizes = self.precision**0.25, self.sizes()[self.moving]
+        scale = self.simplex.scale if self.simplex.scale.size else sizes
+        edges = fine * np.maximum(scale, fine**2 * sizes)
+        if (stencil := self.sampler().along_axes(edges, 0.0, both_sides=True)) is None:
+            return None
+        slopes = np.zeros((len(stencil.slopes), self.space.n))
+        slopes[:, self.moving] = stencil.slopes
+        return Derivatives(UNSET, slopes[0], slopes[1:])
+
+    def follow(self, lead: Lead) -> None:
+        before = self.point
+        if isinstance(lead, ConstrainedLead):
+            self.move_to(lead.sample)
+        else:
+            self.move_to(Sample(lead.x, self.space.to_host(lead.x), lead.f, EMPTY, EMPTY, 0.0))
+        if self.first_edges.size or (isinstance(lead, ConstrainedLead) and lead.restored):
+            self.begin_afresh(1.0)
+            return
+        # The models had missed this step, so they are measured again at a tenth of its length.
+        length = float((abs(self.point - before)[self.moving] / self.simplex.scale).max())
+        self.resolution = min(max(0.1 * length, self.final_resolution()), _FIRST_RADIUS)
+        self.radius, self.outdated = max(length, self.resolution), True
+        self.steps += len(self.simplex.scale) ** 2  # which pays for mixed derivatives

@@ -1,92 +1,100 @@
 """What the methods for general constraints share: points on the host, and what is feasible."""
 
 from math import inf, isfinite
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .._parts.arrays import Array
-from .._parts.constraints import Constraints
+from .._parts.constraints import Derivatives, Sample, violation_of
 from .._parts.problem import Problem
+from .._parts.state import UNSET, stored
 from .._parts.stop import Cause, Stop
-from .._parts.stopping.progress import is_unbounded
-from .._parts.subproblems.restoration import violation_of
-from .solver import Solver
+from .solver import Options, Solver
 
-ALL_FIXED = "All independent variables were fixed by bounds"
 # A run that can get no further may end this many times its tolerance away from a constraint.
-LENIENCE = 100.0
+_LENIENCE = 100.0
 # The tolerance is this share of the terms that a constraint sums, whatever their units, but no
 # more than an absolute limit that is stricter than SciPy's, and no less than their rounding error.
 _RELATIVE, _ABSOLUTE, _ROUNDINGS = 1e-9, 1e-10, 4
-_NO_ROWS = np.empty(0)
+# A variable near zero is taken to have this share of the size that `Scales` gives it.
+_NEAR_ZERO = 1e-2
 _LIMITS = (Cause.ITERATIONS, Cause.EVALUATIONS, Cause.TIME)
-
-
-class Sample(NamedTuple):
-    """A point with everything evaluated there."""
-
-    x: Array
-    point: np.ndarray
-    """`x` on the host."""
-    f: float
-    c: np.ndarray
-    violation: np.ndarray
-    """How far each row of `c` is outside its limits."""
-    excess: float
-    """The violations as multiples of their tolerances, summed; not finite if `f` or `c` is not."""
+EMPTY = np.empty(0)
 
 
 class Constrained(Solver):
-    """Evaluates points, and keeps the best: the lowest feasible one, or else the least violated.
+    """Evaluates points, and keeps the best: the lowest feasible one, or else the least violated."""
 
-    `tolerance` is the violation that the user accepts, if they have said.
-    """
+    point: np.ndarray = stored("point", EMPTY, on_host=True)
+    c: np.ndarray = stored("constraint_values", EMPTY, on_host=True)
+    violation: np.ndarray = stored("violation", EMPTY, on_host=True)
+    best_point: np.ndarray = stored("best_point", EMPTY, on_host=True)
+    best_f: float = stored("best_f", inf)
+    best_violation: np.ndarray = stored("best_violation", EMPTY, on_host=True)
+    magnitudes: np.ndarray = stored("row_magnitudes", EMPTY, on_host=True)
+    rounding: np.ndarray = stored("row_rounding", EMPTY, on_host=True)
+    """The size of the terms that each row sums, and its rounding error."""
+    strictness: np.ndarray = stored("row_strictness", EMPTY, on_host=True)
+    """One over the violation that each row is allowed."""
 
-    state: tuple[str, ...] = (*Solver.state, "best_f", "start_f", "start_size")
-    host_state: tuple[str, ...] = (
-        *("point", "c", "violation", "strictness", "magnitudes", "rounding"),
-        *("best_point", "best_violation"),
-    )
-    returns_best = False
-
-    def __init__(self, problem: Problem, tolerance: float | None) -> None:
-        super().__init__(problem)
+    def __init__(self, problem: Problem, options: Options, allowed: float | None) -> None:
+        """`allowed` is the violation that the user accepts, if they have said."""
+        super().__init__(problem, options)
         space = self.space
         space.require(8 * space.n**2, self.spec.name, "With bounds alone, use `lbfgsb`.")
-        self.constraints: Constraints | None = problem.constraints
-        self.tolerance = tolerance
-        self.lenience = LENIENCE if tolerance is None else 1.0
+        self.constraints, self.allowed = problem.constraints, allowed
+        self.returns_best = self.constraints is None
+        self.lenience = _LENIENCE if allowed is None else 1.0
         self.dtype = np.dtype(np.float64 if space.eps < 1e-10 else np.float32)
-        self.lower, self.upper = np.full(space.n, -inf), np.full(space.n, inf)
+        self.low, self.high = np.full(space.n, -inf), np.full(space.n, inf)
+        """The bounds on the host."""
         if self.box is not None:
-            self.lower, self.upper = (space.to_host(side).astype(float) for side in self.box)
-        self.free = self.lower < self.upper
-        self.point = self.c = self.violation = self.best_point = self.best_violation = _NO_ROWS
-        self.strictness = _NO_ROWS
-        """One over the violation that each row is allowed."""
-        self.magnitudes = self.rounding = _NO_ROWS
-        """The size of the terms that each row sums, and its rounding error."""
-        self.reported_violation: np.ndarray | None = None
-        """Of the result, if that is not the present point."""
-        self.best_f = inf
-        self.start_f = self.start_size = 0.0
+            self.low, self.high = (space.to_host(side).astype(float) for side in self.box)
+        self.free = self.low < self.high
+
+    def merit(self, f: float, violation: np.ndarray) -> float:
+        """What the steps lower, with the present penalties."""
+        raise NotImplementedError
+
+    def linearise(self) -> Derivatives | None:
+        """The derivatives at `x`, as accurate as the method can take them; None unless finite."""
+        raise NotImplementedError
+
+    def differentiate(self, sample: Sample) -> Derivatives | None:
+        """For a method with gradients: those at `sample`, or None unless they are finite."""
+        return self.derivatives_at(sample, self.objective.gradient(sample.x, sample.f))
+
+    def derivatives_at(self, sample: Sample, g: Array) -> Derivatives | None:
+        """The same, where the objective's gradient is known."""
+        assert self.constraints is not None
+        gradient = self.space.to_host(g).astype(float, copy=False)
+        jacobian = self.constraints.jacobian(sample.point, sample.c).astype(float, copy=False)
+        if isfinite(sum(jacobian.dot(gradient).tolist())):
+            return Derivatives(g, gradient, jacobian)
+        gradient, jacobian = np.where(self.free, gradient, 0), np.where(self.free, jacobian, 0)
+        finite = np.isfinite(gradient).all() and np.isfinite(jacobian).all()
+        return Derivatives(g, gradient, jacobian) if finite else None
 
     @property
     def precision(self) -> float:
         """The relative rounding error of the coarsest of x, the objective and the constraints."""
-        others = self.constraints.precisions if self.constraints else ()
-        return max((self.objective.precision, *others))
+        own = self.objective.precision
+        return own if self.constraints is None else max(own, self.constraints.precision)
 
-    def set_out(self, x0: Array) -> Sample:
-        """Evaluate the start and move there."""
+    def sizes(self, point: np.ndarray | None = None) -> np.ndarray:
+        """The size of each variable. One that f hardly feels may still matter to a constraint."""
+        least = np.minimum(self.space.to_host(self.objective.scales.least), 1.0, dtype=float)
+        return np.maximum(abs(self.point if point is None else point), least * _NEAR_ZERO)
+
+    def evaluate_start(self, x0: Array) -> None:
+        """Move to `x0`, where f and the constraints must be finite."""
         self.x, point = x0, np.array(self.space.to_host(x0))
-        self.f = self.start_f = self.best_f = self.objective.value(x0)
-        c = self.constraints.values(point) if self.constraints else _NO_ROWS
-        sample = Sample(x0, point, self.f, c, self.violation_of(c), 0.0)
-        self.move_to(sample)
-        self.best_point, self.best_violation = point, sample.violation
-        self.start_size = float(abs(point).max())
+        self.objective.scales.begin(x0)
+        self.f = self.best_f = self.objective.value(x0)
+        c = self.constraints.values(point) if self.constraints else EMPTY
+        self.move_to(Sample(x0, point, self.f, c, self.violation_of(c), 0.0))
+        self.best_point, self.best_violation = point, self.violation
         self.set_tolerances(np.where(np.isfinite(c), abs(c), 0.0))
         if not isfinite(self.f):
             raise Stop(Cause.NOT_FINITE)
@@ -95,21 +103,15 @@ class Constrained(Solver):
                 Cause.NOT_FINITE,
                 "A constraint is not finite at the start. Choose an `x0` where all are finite.",
             )
-        if not self.free.any():
-            if not self.is_feasible(sample.violation):
-                raise Stop(Cause.INFEASIBLE, f"{ALL_FIXED}, but the constraints do not hold there.")
-            ending = " at values that satisfy the constraints." if self.constraints else "."
-            raise Stop(Cause.CONVERGED, ALL_FIXED + ending)
-        return sample
 
     def inside(self, point: np.ndarray) -> np.ndarray:
         """The nearest point that is within the bounds and has the problem's dtype."""
         if self.box is not None:
-            point = np.minimum(np.maximum(point, self.lower), self.upper)
+            point = np.minimum(np.maximum(point, self.low), self.high)
         return point if point.dtype is self.dtype else point.astype(self.dtype)
 
-    def evaluate(self, point: np.ndarray) -> Sample:
-        """Evaluate at the nearest point `inside`."""
+    def evaluate(self, point: np.ndarray, c: np.ndarray | None = None) -> Sample:
+        """Evaluate at the nearest point `inside`. `c` holds the constraints there, if known."""
         point = self.inside(point)
         x = point if self.space.on_host else self.space.asarray(point)
         f = self.objective.value(x)
@@ -117,13 +119,12 @@ class Constrained(Solver):
             if f < 0 and self.is_feasible(self.violation) and self.f < -(self.space.huge**0.2):
                 raise Stop(Cause.UNBOUNDED)
             return Sample(x, point, f, self.c, self.violation, inf)
-        c = violation = _NO_ROWS
-        excess = best_excess = 0.0
-        if self.constraints is not None:
-            c = self.constraints.values(point)
-            violation = self.violation_of(c)
-            excess = float(self.strictness.dot(violation))
-            best_excess = float(self.strictness.dot(self.best_violation))
+        if self.constraints is None:
+            return Sample(x, point, f, EMPTY, EMPTY, 0.0)
+        c = self.constraints.values(point) if c is None else c
+        violation = violation_of(self.constraints, c)
+        excess = float(self.strictness.dot(violation))
+        best_excess = float(self.strictness.dot(self.best_violation))
         if (
             excess < best_excess
             if best_excess > self.lenience
@@ -132,52 +133,42 @@ class Constrained(Solver):
             self.best_point, self.best_f, self.best_violation = point, f, violation
         return Sample(x, point, f, c, violation, excess)
 
+    def here(self) -> Sample:
+        excess = float(self.strictness.dot(self.violation))
+        return Sample(self.x, self.point, self.f, self.c, self.violation, excess)
+
     def move_to(self, sample: Sample) -> None:
         self.x, self.point, self.f, self.c, self.violation, _ = sample
 
     def violation_of(self, c: np.ndarray) -> np.ndarray:
-        return _NO_ROWS if self.constraints is None else violation_of(self.constraints, c)
+        return EMPTY if self.constraints is None else violation_of(self.constraints, c)
 
     def set_tolerances(self, magnitudes: np.ndarray) -> None:
         """Judge each row from now on by the size of the terms that it sums."""
         self.magnitudes = magnitudes = magnitudes + 1e-150
         self.rounding = magnitudes * (_ROUNDINGS * self.precision)
-        wanted = self.tolerance
+        wanted = self.allowed
         allowed = np.minimum(magnitudes * _RELATIVE, _ABSOLUTE) if wanted is None else wanted
         self.strictness = 1 / np.maximum(allowed, self.rounding)
 
     def is_feasible(self, violation: np.ndarray) -> bool:
         return bool((violation * self.strictness <= self.lenience).all())
 
-    def has_run_away(self, size: float) -> bool:
-        """Whether f, or x with entries of this `size`, has left any plausible range.
-
-        If it has done so along the constraints, the run ends.
-        """
-        away = is_unbounded(self.f, self.start_f, size, self.start_size, self.space.huge)
-        if away and (self.violation <= 1e-3 * self.magnitudes).all():
-            raise Stop(Cause.UNBOUNDED)
-        return away
+    def is_strictly_feasible(self, violation: np.ndarray) -> bool:
+        return bool((violation * self.strictness <= 1).all())
 
     def finish(self, stop: Stop) -> Stop:
-        if stop.cause in (Cause.CONVERGED, Cause.CALLBACK) or not self.best_point.size:
+        if self.returns_best or stop.cause in (Cause.CONVERGED, Cause.CALLBACK):
             return stop
-        if self.best_point is not self.point and not np.array_equal(self.best_point, self.point):
-            self.x, self.g = self.space.asarray(self.best_point), None
-            self.f = self.best_f
-        feasible = self.is_feasible(self.best_violation)
-        self.reported_violation = self.best_violation
-        if stop.cause in _LIMITS and not feasible:
+        if not self.best_point.size:
+            return stop
+        if not np.array_equal(self.best_point, self.point):
+            self.x, self.f, self.g = self.space.asarray(self.best_point), self.best_f, UNSET
+        self.violation = self.best_violation
+        if stop.cause in _LIMITS and not self.is_feasible(self.violation):
             usual = self.spec.messages.get(stop.cause, stop.message)
             return Stop(stop.cause, f"{usual} No feasible point has been found so far.")
-        if stop.cause is Cause.INFEASIBLE and feasible:
-            return Stop(
-                Cause.STALLED,
-                "The run strayed from the constraints and could not get back. `x` is the lowest "
-                "feasible point seen; try starting there, or add bounds.",
-            )
         return stop
 
     def fields(self) -> dict[str, Any]:
-        violation = self.violation if self.reported_violation is None else self.reported_violation
-        return {"maxcv": float(violation.max(initial=0.0))}
+        return {"maxcv": float(self.violation.max(initial=0.0))}

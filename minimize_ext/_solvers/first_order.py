@@ -1,135 +1,292 @@
-"""What the five first-order methods share: their options, and the choice of how to run."""
+"""The loop that the five first-order methods share, and their common options."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass
-from math import inf
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from math import inf, isfinite
+from sys import float_info
 from typing import Any
+
+import numpy as np
 
 from .._parts import checks
 from .._parts.arrays import Array, Space
+from .._parts.box import project
 from .._parts.problem import Problem
+from .._parts.report import BUSY, ITERATED, Lead, Report
+from .._parts.state import UNSET, stored
 from .._parts.stop import Cause, Stop
-from .._parts.updates.batches import Batches
+from .._parts.tolerances import Tolerances, tolerances
+from .._parts.updates.averaged_rounds import AveragedRounds
+from .._parts.updates.given_rate import WINDOW, GivenRate, Unchecked
+from .._parts.updates.policy import Policy, Schedule
 from .._parts.updates.randomness import Randomness
+from .._parts.updates.self_tuning import SelfTuning
+from .._parts.updates.sources import MiniBatches, WholeObjective
 from .._parts.updates.update_rule import Recipe
-from .given_rate import GivenRate, Schedule, as_schedule
-from .mini_batch import GivenRateBatches, SelfTuningBatches
-from .self_tuning import SelfTuning
-from .solver import Solver
+from .solver import Options, Pace, Solver
 
 _ITERATIONS = 100_000
 _EPOCHS_AT_A_GIVEN_RATE = 100
 _EPOCHS_SELF_TUNING = 20_000
 _BATCH_SIZE = 32
 _OUT_OF_EPOCHS = "Maximum number of epochs has been reached. Raise `epochs` to go on."
+# The multiples of a random push that are tried in turn, as the domain may end close by.
+_PUSHES = (1.0, -1.0, 1e-2, -1e-2, 1e-4)
 
 
-@dataclass(eq=False, repr=False)
-class FirstOrder(Solver):
-    """A subclass gives its `recipe`. The work is done by one stage, or by two in turn.
-
-    `sampling` steps on mini-batches, and `whole` on the whole objective. A run on `data` without
-    a learning rate goes from the first to the second once sampling noise holds it back.
-    """
-
-    problem: Problem
-    _: KW_ONLY
+@dataclass(slots=True, kw_only=True)
+class FirstOrderOptions(Options):
     learning_rate: float | Schedule | None = None
     gtol: float | None = None
     noise: float | Schedule | None = None
-    data: Any = None
+    data: Array | Sequence[Array] | None = None
     batch_size: int | Schedule | None = None
     epochs: int | None = None
-    rng: Any = None
-
-    state = ("randomness", "batches", "sampling", "whole", "is_sampling")
-
-    def recipe(self) -> Recipe:
-        return Recipe()
-
-    def searching_stage(self) -> Solver | None:
-        """The stage for the whole objective, if the method's options ask for one of its own."""
-        return None
+    rng: int | np.random.Generator | None = None
 
     def __post_init__(self) -> None:
-        problem, recipe = self.problem, self.recipe()
-        self.space, self.objective, self.box = problem.space, problem.objective, problem.box
         self.gtol = checks.number("gtol", self.gtol, 0)
         self.epochs = checks.count("epochs", self.epochs)
-        self.schedule = as_schedule(self.learning_rate)
-        self.randomness = Randomness(self.rng, self.noise)
-        shared = problem, recipe, self.gtol, self.randomness
-        self.batches: Any = None
-        self.sampling: Any = None
-        self.whole: Any = self.searching_stage()
-        if self.whole is None and self.schedule is None:
-            self.whole = SelfTuning(*shared)
-
-        if self.data is not None:
-            size = _BATCH_SIZE if self.batch_size is None else self.batch_size
-            self.batches = Batches(self.data, size, self.randomness)
-            if self.whole is None:
-                self.sampling = GivenRateBatches(self.schedule, *shared, self.batches)
-            else:
-                self.sampling = SelfTuningBatches(*shared, self.batches)
-        elif self.batch_size is not None or self.epochs is not None:
+        if not callable(self.learning_rate):
+            self.learning_rate = checks.positive("learning_rate", self.learning_rate)
+        if not callable(self.noise):
+            self.noise = checks.number("noise", self.noise, 0, float_info.max) or None
+        if self.data is None and (self.batch_size is not None or self.epochs is not None):
             raise ValueError("`batch_size` and `epochs` need `data`, the arrays to take rows from.")
-        else:
-            self.whole = self.whole or GivenRate(self.schedule, *shared)
-            self._bypass(self.whole.check, self.whole.step)
-        self.is_sampling = self.sampling is not None
+        self.recipe()
 
-    def _bypass(self, check: Callable[[], None], step: Callable[[], bool]) -> None:
-        """Let the driver call the only stage directly, which small problems notice."""
-        vars(self).update(check=check, step=step)
+    def tolerances(self) -> Tolerances:
+        return tolerances(self.gtol, needs_gtol=True)
 
-    @property
-    def stage(self) -> Any:
-        return self.sampling if self.is_sampling else self.whole
+    def recipe(self) -> Recipe:
+        """The method's update rule. It checks the options that it is made from."""
+        return Recipe()
 
-    def __getattr__(self, name: str) -> Any:
-        if name in ("x", "f", "g"):
-            return getattr(self.stage, name)
-        raise AttributeError(name)
+    def schedule(self) -> Schedule | None:
+        """`learning_rate` as a function of the iteration, which checks its values."""
+        rate = self.learning_rate
+        if callable(rate):
+            return lambda step: checks.number("learning_rate", rate(step), 0, float_info.max)
+        return None if rate is None else lambda _: rate
 
-    def default_limits(self, maxiter: float | None, maxfev: float | None) -> tuple[float, float]:
-        maxfev = inf if maxfev is None else maxfev
-        if self.sampling is None:
-            return _ITERATIONS if maxiter is None else maxiter, maxfev
-        if self.epochs is None and maxiter is None:
-            self.epochs = _EPOCHS_SELF_TUNING if self.whole else _EPOCHS_AT_A_GIVEN_RATE
-        return inf if maxiter is None else maxiter, self.sampling.hold_back(maxfev)
+
+class FirstOrder(Solver):
+    """Steps against the gradient by the options' `recipe`, at a rate that a policy chooses.
+
+    There is a policy for gradients from mini-batches, one for those of the whole objective, or
+    both: a run that tunes its rate goes from the first to the second once sampling noise holds it
+    back. Between two reviews on all the data, `f` and `g` are those of the last batch.
+    """
+
+    options_type = FirstOrderOptions
+
+    randomness: Randomness = stored("randomness")
+    batches: MiniBatches | None = stored("batches")
+    on_batches: Unchecked | None = stored("batch_policy")
+    on_whole: Policy | None = stored("whole_policy")
+    is_sampling: bool = stored("is_sampling", False)
+    pushes: int = stored("pushes", 0)
+    rest_x: Array = stored("rest_x")
+    rest_f: float = stored("rest_f", inf)
+    """The stationary point that the run was last pushed from."""
+
+    def __init__(self, problem: Problem, options: FirstOrderOptions) -> None:
+        super().__init__(problem, options)
+        recipe, schedule = options.recipe(), options.schedule()
+        self.randomness = Randomness(options.rng, options.noise)
+        self.epochs, self.maxiter, self.maxfev = options.epochs, inf, inf
+        self.on_whole = checked = self.checked_policy(options)
+        if options.data is not None:
+            size = _BATCH_SIZE if options.batch_size is None else options.batch_size
+            self.batches = MiniBatches(self.objective, options.data, size, self.randomness)
+            self.is_sampling = True
+        source = self.batches or WholeObjective(self.objective)
+        parts = problem, recipe, source, self.randomness, options.gtol
+        if checked is not None:
+            self.on_batches = AveragedRounds(*parts) if self.is_sampling else None
+            self.pace = Pace(checkup=checked.checkup, knows_curvature=False)
+        elif schedule is not None:
+            given = GivenRate(*parts, schedule)
+            self.on_batches, self.on_whole = (given, None) if self.is_sampling else (None, given)
+            self.pace = Pace(knows_curvature=False, may_move=False)
+        self._choose_policy()
+
+    def checked_policy(self, options: FirstOrderOptions) -> Policy | None:
+        """The policy that checks each step against the whole objective, unless a rate is given."""
+        if options.learning_rate is not None:
+            return None
+        return SelfTuning(self.problem, options.recipe(), options.gtol is not None)
+
+    def _choose_policy(self) -> None:
+        policy = self.on_batches if self.is_sampling else self.on_whole
+        assert policy is not None
+        self.policy: Policy = policy
+        self._lags = isinstance(policy, Unchecked) and not self.space.on_host
+        """Whether the device runs ahead of what the host knows."""
 
     def restore(self, saved: Mapping[str, Any], space: Space) -> None:
         if (saved["batches"] is None) != (self.batches is None):
             raise ValueError("To resume, give the same `data` as before: it is not saved.")
         super().restore(saved, space)
+        self._choose_policy()
+
+    @classmethod
+    def default_limits(
+        cls, n: int, maxiter: float | None, maxfev: float | None
+    ) -> tuple[float, float]:
+        return _ITERATIONS if maxiter is None else maxiter, inf if maxfev is None else maxfev
+
+    def limits(self, maxiter: float | None, maxfev: float | None) -> tuple[float, float]:
+        self.maxiter, self.maxfev = super().limits(maxiter, maxfev)
+        if self.batches is None:
+            return self.maxiter, self.maxfev
+        if maxiter is None:
+            self.maxiter = inf
+            if self.epochs is None:
+                self.epochs = _EPOCHS_SELF_TUNING if self.on_whole else _EPOCHS_AT_A_GIVEN_RATE
+        # One call is left for the loss on all the data at the end.
+        return self.maxiter, self.maxfev - 1 if self.maxfev > 1 else self.maxfev
 
     def start(self, x0: Array) -> None:
-        self.stage.start(x0)
+        self.evaluate_start(x0)
+        if not isfinite(*self.space.floats(self.space.max_abs(self.g))):
+            raise Stop(Cause.NOT_FINITE)
+        self.policy.begin(x0, self.f, self.g)
+        if self.batches is not None:
+            self.batches.record_review(x0, self.f, self.g, 0)
+        self._measure_gradient()
 
-    def check(self) -> None:
-        self.stage.check()
-        if self.epochs is not None and self.batches.epoch >= self.epochs:
+    def step(self) -> Report:
+        policy, batches, objective = self.policy, self.batches, self.objective
+        if batches is not None and (interlude := self._between_steps(batches)) is not None:
+            return interlude
+        if policy.proposal is None:
+            self._need_gradient()
+            self.gradient_norm = policy.propose(self.x, self.f, self.g)
+        if not policy.keeps_gradient:
+            if objective.nfev >= objective.maxfev or objective.deadline < inf:
+                objective.reserve(1)  # a limit then ends the run with the gradient still at hand
+            self.g = UNSET
+        report, self.x, self.f, self.g = policy.attempt(self.x, self.f, self.g)  # type: ignore[assignment]
+        # A verification that must leave the moments alone needs the room of the next proposal.
+        if report is ITERATED or (report.moved and self.pace.may_move):
+            self.gradient_norm = policy.propose(self.x, self.f, self.g)
+            if self._lags and (policy.steps % WINDOW == 0 or policy.steps == self.maxiter):
+                self._catch_up()
+        return report if batches is None else self._count(report, batches)
+
+    def _between_steps(self, batches: MiniBatches) -> Report | None:
+        """Do what a run on data needs in place of a step, if anything."""
+        policy = self.on_batches if self.is_sampling else None
+        if policy is not None and not policy.exhausted and policy.is_review_due(batches):
+            self._catch_up()
+            report, self.x, self.f, self.g = policy.review(batches)  # type: ignore[assignment]
+            self._measure_gradient()
+            return report
+        if self.epochs is not None and batches.epoch >= self.epochs:
             raise Stop(Cause.ITERATIONS, _OUT_OF_EPOCHS)
+        if policy is None or not policy.exhausted:
+            return None
+        policy.forget()
+        self.is_sampling = False
+        self._choose_policy()
+        self.objective.remember(self.x, self.f, self.g)
+        self.policy.begin(self.x, self.f, self.g)
+        return BUSY
 
-    def step(self) -> bool:
+    def _count(self, report: Report, batches: MiniBatches) -> Report:
+        policy = self.policy
         if not self.is_sampling:
-            completed = self.whole.step()
-            self.batches.epoch += completed
-            return completed
-        if self.sampling.exhausted:
-            self.sampling.release()
-            self.whole.start(self.sampling.x)
-            self.is_sampling = False
+            batches.count_epochs(int(report.moved))
+            return report
+        self.x = policy.proposal
+        return BUSY if isinstance(policy, GivenRate) and policy.is_review_due(batches) else report
+
+    def _catch_up(self) -> None:
+        if self._lags and isinstance(policy := self.policy, Unchecked):
+            self.x, self.f, self.g, self.gradient_norm = policy.catch_up(self.x, self.f, self.g)
+
+    def _measure_gradient(self) -> None:
+        self.fetch()
+        if isinstance(self.policy, Unchecked):
+            self.gradient_norm = self.policy.discount(self.gradient_norm)
+
+    def _need_gradient(self) -> None:
+        if self.g is None:
+            g = self.objective.borrow_gradient(self.x)
+            self.g = self.space.copy(g) if self.policy.keeps_gradient else g
+
+    def _own_gradient(self) -> None:
+        if self.g is not None and not self.policy.keeps_gradient:
+            self.g = self.space.copy(self.g)
+
+    def pause(self) -> None:
+        self.policy.release()
+        self._need_gradient()
+        self._own_gradient()
+
+    def follow(self, lead: Lead) -> None:
+        self.x, self.f, self.g = lead.x, lead.f, lead.g
+        self.policy.forget()
+        if lead.g is not None:  # a run's last move comes without it
+            self._measure_gradient()
+
+    def escape(self, negligible: float, stalled: bool) -> bool:
+        """With `noise`, leave a stationary point at random, unless that was tried from as low.
+
+        See Jin et al. (2017), How to escape saddle points efficiently.
+        """
+        if self.randomness.noise is None or isinstance(self.policy, Unchecked):
             return False
-        return self.sampling.step()
+        space, evaluate = self.space, self.objective.value_and_gradient
+        self.pause()
+        if self.f >= self.rest_f - negligible:
+            if self.rest_f < self.f:
+                self.follow(Lead(self.rest_x, *evaluate(self.rest_x)))
+            return False
+        push = self.randomness.jitter(space, self.pushes)
+        for share in _PUSHES:
+            x = project(space, self.x + share * push, self.lower, self.upper)
+            f, g = evaluate(x)
+            if isfinite(f + space.floats(space.max_abs(g))[0]):
+                self.pushes, self.rest_x, self.rest_f = self.pushes + 1, self.x, self.f
+                self.follow(Lead(x, f, g))
+                return True
+        return False
 
     def observe(self) -> None:
-        self.stage.observe()
+        self._own_gradient()
+        if self.policy.proposal is not None:
+            self._catch_up()
 
     def finish(self, stop: Stop) -> Stop:
-        return self.stage.finish(stop)
+        objective, batches = self.objective, self.batches
+        self.policy.release()
+        self.observe()
+        objective.limit(self.maxfev, objective.deadline if batches is None else inf)
+        with suppress(Stop):
+            if stop.cause is not Cause.CONVERGED and self.is_sampling:
+                self._evaluate_on_all_data(stop)
+            elif stop.cause not in (Cause.CONVERGED, Cause.CALLBACK) and (
+                -inf < objective.best_f < self.f
+            ):
+                self.x, self.f, self.g = objective.best_x, objective.best_f, objective.best_g  # type: ignore[assignment]
+            self._need_gradient()
+        return self.policy.explain(stop, self.f)
+
+    def _evaluate_on_all_data(self, stop: Stop) -> None:
+        """Move to the policy's first candidate that will do, or else to the last review."""
+        batches, policy = self.batches, self.on_batches
+        if batches is None or policy is None or batches.reviewed_x is None:
+            return
+        self.x, self.f, self.g = batches.reviewed_x, batches.reviewed_f, batches.reviewed_g
+        candidates, ceiling = policy.candidates(stop, self.f)
+        for x in candidates if policy.steps > batches.reviewed_at else ():
+            if -inf < (f := self.objective.value(x)) < ceiling:
+                self.x, self.f, self.g = x, f, UNSET
+                self.g = self.objective.gradient(x, f)
+                return
 
     def fields(self) -> dict[str, Any]:
         return {} if self.batches is None else {"epochs": self.batches.epoch}

@@ -1,33 +1,27 @@
 """Gauss-Newton with Levenberg-Marquardt damping."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from math import inf, isfinite
 from typing import Any
 
 from .._parts import checks
-from .._parts.arrays import Array, Scalar, Space
-from .._parts.arrays.floats import FLOATS
-from .._parts.fitting.damping import (
-    FIRST_DAMPING,
-    gain_ratio,
-    has_leapt,
-    is_fitted,
-    is_slight,
-    next_damping,
-    relative_step,
-)
+from .._parts.arrays import Array, Space
+from .._parts.arrays.floats import FLOATS, Each
+from .._parts.fitting.damping import FIRST_DAMPING, gain_ratio, has_leapt, is_hidden, next_damping
 from .._parts.fitting.fit_model import FitModel, Step, held_variables
-from .._parts.fitting.fit_point import FitPoint
+from .._parts.fitting.fit_point import FitPoint, Residuals
 from .._parts.fitting.jacobians import DenseJacobian
 from .._parts.fitting.linear_fit import covariance
 from .._parts.fitting.losses import LOSSES
+from .._parts.fitting.probes import contradicts, nonlinear_variables
 from .._parts.problem import Problem
-from .._parts.stop import Cause, Stop, converged
-from .._parts.stopping.jacobian_probe import contradicts, lost_sizes, nonlinear_variables
-from .descent import Descent
-from .solver import Spec
+from .._parts.report import BUSY, ITERATED, STALLED, Lead, Model, Report
+from .._parts.state import stored
+from .._parts.stop import Cause, Stop
+from .._parts.tolerances import Tolerances, relative_step, tolerances
+from .solver import NEWTON_SLACK, Options, Pace, Solver, Spec
 
-_FITTED = "The point is stationary: a full Gauss-Newton step would gain nothing that matters."
 _UNMOVED = (
     "The residuals do not change over any finite-difference step. Start from an `x0` at which the "
     "model is of about the size of the data, or pass `jac`."
@@ -38,11 +32,51 @@ _AMPLITUDES_UP_TO = 30
 _COVARIANCE_UP_TO = 200
 # The iterative solver's tolerance when its step is to show that nothing is left to gain.
 _FINE_TOLERANCE = 1e-4
-# Undamped steps in `_cross_valley`.
+# Undamped steps in a row, in `escape`.
 _MOST_STRIDES = 6
+# A step went as planned if it gained this share of its promise.
+AS_PLANNED = 0.25
 
 
-class GaussNewton(Descent):
+def share_of_cost(space: Space, x_before: Array, f_before: Each, x: Array, f: Each) -> Each:
+    return space.each.divide(f_before - f, f_before)
+
+
+@dataclass(slots=True, kw_only=True)
+class GaussNewtonOptions(Options):
+    loss: str = "linear"
+    f_scale: float = 1.0
+    damping: float = FIRST_DAMPING
+    x_scale: Any = "jac"
+    ftol: float | None = None
+    xtol: float | None = None
+    gtol: float | None = None
+
+    def __post_init__(self) -> None:
+        self.loss = checks.choice("loss", self.loss, LOSSES)
+        self.f_scale = checks.positive("f_scale", self.f_scale)
+        self.damping = checks.number("damping", self.damping, 0, 1e20)
+
+    def tolerances(self) -> Tolerances:
+        ftol, xtol = checks.number("ftol", self.ftol, 0), checks.number("xtol", self.xtol, 0)
+        steps = ("xtol", xtol, relative_step(xtol)), ("ftol", ftol, share_of_cost)
+        return tolerances(checks.number("gtol", self.gtol, 0), inf, *steps)
+
+    def sizes(self, space: Space) -> Array | None:
+        """`x_scale` as a vector, or None to go by the Jacobian."""
+        if isinstance(self.x_scale, str):
+            checks.choice("x_scale", self.x_scale, ("jac",))
+            return None
+        sizes = space.asarray(self.x_scale)
+        usable = tuple(sizes.shape) in ((), (space.n,))
+        if not (usable and space.xp.all((sizes > 0) & (sizes < inf))):
+            raise ValueError(
+                "`x_scale` must be 'jac', a positive number, or one for each variable."
+            )
+        return sizes + space.zeros(space.n)
+
+
+class GaussNewton(Solver):
     r"""Nonlinear least squares, by Gauss-Newton steps with Levenberg-Marquardt damping.
 
     `fun` returns the vector of residuals :math:`r`, and `jac`, if given, its m-by-n Jacobian
@@ -80,140 +114,138 @@ class GaussNewton(Descent):
     """
 
     spec = Spec("gauss_newton", bounds=True, residuals=True, tol=("ftol", "xtol"))
-    state = (
-        *Descent.state,
-        *("r", "matrix", "damping", "scale", "peak", "caution", "tolerance", "tolerance_met"),
-    )
-    needs_gtol = False
+    options_type = GaussNewtonOptions
+    pace = Pace(slack=NEWTON_SLACK)
+    objective: Residuals
+    point: FitPoint
 
-    def __init__(
-        self,
-        problem: Problem,
-        *,
-        loss: str = "linear",
-        f_scale: float = 1.0,
-        damping: float = FIRST_DAMPING,
-        x_scale: Any = "jac",
-        ftol: float | None = None,
-        xtol: float | None = None,
-        gtol: float | None = None,
-    ) -> None:
-        self.by_default = ftol is None and xtol is None and gtol is None
-        super().__init__(problem, 1e-12, gtol, inf, not self.by_default)
-        self.progress.patience *= 4  # most fits end by `is_fitted`, which knows more
-        self.loss = LOSSES[checks.choice("loss", loss, LOSSES)]
-        self.f_scale = checks.positive("f_scale", f_scale)
-        self.ftol, self.xtol = checks.number("ftol", ftol, 0), checks.number("xtol", xtol, 0)
-        self.x_scale = _typical_sizes(self.space, x_scale)
-        self.least_damping = self.space.eps**2
-        self.damping = max(checks.number("damping", damping, 0, 1e20), self.least_damping)
-        self.point: Any = None
-        self.r: Array = None
-        self.matrix: Array = None
-        """The Jacobian, if it is dense. Others are not plain data, and are asked for again."""
+    r: Array = stored("residuals")
+    matrix: Array | None = stored("jacobian")
+    """The Jacobian, if it is dense. Others are not plain data, and are asked for again."""
+    damping: float = stored("damping")
+    scale: Array = stored("scale")
+    peak: Array = stored("peak")
+    """The largest size that each variable has had."""
+    caution: float = stored("caution", 1.0)
+    """See `FitModel`."""
+    inner_tolerance: float = stored("inner_tolerance", 0.1)
+    fresh: bool = stored("fresh", True)
+    """Whether no step has been taken yet."""
+
+    def __init__(self, problem: Problem, options: GaussNewtonOptions) -> None:
+        super().__init__(problem, options)
+        self.loss, self.f_scale = LOSSES[options.loss], options.f_scale
+        self.objective.use_loss(self.loss, self.f_scale)
+        self.x_scale, self.least_damping = options.sizes(self.space), self.space.eps**2
+        self.damping = max(options.damping, self.least_damping)
         self.scale = self.peak = self.space.zeros(self.space.n)
-        self.caution, self.tolerance = 1.0, 0.1
-        """See `FitModel`; `tolerance` is that of an iterative linear solver."""
-        self.tolerance_met = ""
         self.failed = False
+        self._plan: tuple[FitModel, Step, float] | None = None
+        self._undamped: Step | None = None
 
     def start(self, x0: Array) -> None:
-        self.objective.use_loss(self.loss, self.f_scale)
-        super().start(x0)
+        self.evaluate_start(x0)
+        self._move_to(self.objective.take_latest())
+        if not self.fetch(self.space.max_abs(self.g))[0] < inf:
+            raise Stop(Cause.NOT_FINITE)
 
     def restore(self, saved: Mapping[str, Any], space: Space) -> None:
         super().restore(saved, space)
-        self.objective.use_loss(self.loss, self.f_scale)
         if self.r is not None:
             terms = self.loss and self.loss(space.xp, self.r, self.f_scale)
             jacobian = None if self.matrix is None else DenseJacobian(space, self.matrix)
             self.point = FitPoint(self.x, self.f, self.r, terms, jacobian, self.g)
 
-    def aim(self) -> Scalar:
-        self.point = point = self.objective.take_latest()
-        self.r = point.r
+    def follow(self, lead: Lead) -> None:
+        self._move_to(self.objective.take_latest())
+        self.fetch()
+
+    def _move_to(self, point: FitPoint) -> None:
+        self.point, self.x, self.f, self.g, self.r = point, point.x, point.f, point.g, point.r
         self.matrix = point.jacobian.matrix if isinstance(point.jacobian, DenseJacobian) else None
-        return 0.0
+        self._plan = self._undamped = None
 
-    def check(self) -> None:
-        super().check()
-        if self.tolerance_met:
-            raise converged(f"The last step was within `{self.tolerance_met}`.")
+    def pause(self) -> None:
+        if self.point.jacobian is None:
+            self.objective.gradient_at(self.point)
+            self._move_to(self.objective.take_latest())
 
-    def descend(self) -> bool:
+    def plan(self) -> tuple[FitModel, Step, float]:
+        """The model at `x`, the step to try first, and its damping."""
+        if self._plan is None:
+            model = FitModel(self.problem, self.point, self.scale, self.x_scale, self.caution)
+            damping, noise = self.damping, self.objective.noise(self.f, model.size)
+            step = model.step(damping, self.inner_tolerance)
+            if is_hidden(step.free_gain, self.f, noise):
+                self._undamped = undamped = model.step(self.least_damping, _FINE_TOLERANCE)
+                if step.free_gain <= noise or undamped.free_gain > 10 * step.free_gain:
+                    damping, step = self.least_damping, undamped
+            self._plan = model, step, damping
+        return self._plan
+
+    def model(self) -> Model:
+        model, _, _ = self.plan()
+        if self._undamped is None:
+            self._undamped = model.step(self.least_damping, _FINE_TOLERANCE)
+        differences, flattest = self.objective.differences, 0.0
+        if differences is not None and self.f > self.objective.noise(self.f):
+            flattest = differences.flattest(self.objective.precision)
+        return Model(self._undamped.s, self._undamped.free_gain, model.jacobian.norms**2, flattest)
+
+    def contradicts_gradient(self) -> bool:
+        objective = self.objective
+        return not objective.differenced and contradicts(
+            self.problem, objective, self.point, self.peak
+        )
+
+    def step(self) -> Report:
         space, objective, point = self.space, self.objective, self.point
-        if point.jacobian is None or (not self.progress.steps and self._resolve()):
-            return self._differentiate_again()
-        model = FitModel(self.problem, point, self.scale, self.x_scale, self.caution)
-        rounding = objective.rounding_from(model.size)
-        # Where both f and x tend to zero their rounding errors vanish too, and would never end it.
-        noise = objective.noise(point.f, rounding) + space.eps**5 * self.progress.start_f
-        damping, peak = self.damping, space.maximum(self.peak, abs(point.x))
-
-        if not self.progress.steps and self._fit_amplitudes(model):
-            return True
-
-        step = model.step(damping, self.tolerance)
-        if is_slight(step.free_gain, point.f, noise):
-            undamped = model.step(self.least_damping, _FINE_TOLERANCE)
-            if self._is_fitted(undamped, peak, noise):
-                if self._resolve():
-                    return self._differentiate_again()
-                return self.conclude(converged(_FITTED))
-            if step.free_gain <= noise:
-                damping, step = self.least_damping, undamped
-
+        if point.jacobian is None:
+            self.pause()
+            return BUSY
+        model, step, damping = self.plan()
+        noise, peak = objective.noise(point.f, model.size), space.maximum(self.peak, abs(point.x))
+        if self.fresh and self._fit_amplitudes(model):
+            return ITERATED
         trial, gain, ratio = self._try(model, step, damping, peak, noise)
-        as_planned = ratio > 0.25
+        as_planned = ratio > AS_PLANNED
         while ratio <= 0:
-            if not step.free_gain > noise + self.by_default * 1e-12 * point.f:
-                objective.rounding = rounding
-                return self.stall()
-            damping = next_damping(FLOATS, damping, ratio, step.stiffness)
-            step = model.step(damping, self.tolerance)
+            if not step.free_gain > noise + 1e-12 * point.f * self.tolerances.by_default:
+                objective.note_terms(model.size)
+                return STALLED
+            damping = next_damping(FLOATS, damping, ratio, step.curvature)
+            step = model.step(damping, self.inner_tolerance)
             trial, gain, ratio = self._try(model, step, damping, peak, noise)
-
-        self.damping = max(next_damping(FLOATS, damping, ratio, step.stiffness), self.least_damping)
+        self.damping = max(next_damping(FLOATS, damping, ratio, step.curvature), self.least_damping)
         # Columns that shrink along with the residuals have not ceased to be felt.
         self.scale = model.scale * min(100 * (trial.f / point.f) ** 0.5, 1.0)
-        self.peak, objective.rounding = peak, rounding
         self.caution = max(self.caution / 4, 1e-3) if as_planned else min(self.caution * 16, 1.0)
-        self.tolerance = min(max(abs(1 - ratio), _FINE_TOLERANCE), 0.1)
-        if as_planned and not self.by_default:
-            self.tolerance_met = self._met_tolerance(trial, gain)
-        self.move_to(trial.x, trial.f, trial.g, gain)
-        if trial.f < point.f / 2:  # however small the step, the run is not creeping
-            self.progress.quiet = 0
-        return True
+        self.inner_tolerance = min(max(abs(1 - ratio), _FINE_TOLERANCE), 0.1)
+        self.peak, self.fresh = peak, False
+        self._move_to(trial)
+        self.fetch()
+        if self.matrix is None:  # planning would call the user's operator
+            left = gain * min(abs(1 - ratio), 1.0) ** 2 if as_planned else gain
+        else:
+            model, step, _ = self.plan()
+            left = step.free_gain
+        objective.note_terms(model.size)
+        return Report(True, False, point.x, point.f, None, gain, left, 0.0, as_planned)
 
-    def conclude(self, stop: Stop) -> bool:
-        """A model that promises nothing more is only as good as its Jacobian."""
-        objective, point, doubtful = self.objective, self.point, self.progress.is_doubtful()
-        if not objective.differenced:
-            if contradicts(self.problem, point, self.peak):
-                raise Stop(Cause.BAD_GRADIENT)
-        elif doubtful and self._resolve():
-            self._differentiate_again()
-            self.progress.reset()
-            return False
-        elif point.f and objective.is_unmoved(point):
-            raise Stop(Cause.STALLED, _UNMOVED)
-        if doubtful and self._cross_valley():
-            return True
-        raise stop
-
-    def _cross_valley(self) -> bool:
+    def escape(self, negligible: float, stalled: bool) -> bool:
         """Try a run of undamped steps, of which only the last must lower f.
 
         In a narrow, curved valley, any step short enough to go downhill may gain less than the
         noise in f. A long one leaves the floor, and the next ones come back to it further on.
         """
         space, objective, point = self.space, self.objective, self.point
-        worthwhile = objective.noise(self.f) + 1e-8 * self.f
-        for _ in range(_MOST_STRIDES):
+        sizes = space.maximum(abs(self.x), 1e-4 * self.peak) + space.tiny
+        for _ in range(_MOST_STRIDES if stalled else 0):
             model = FitModel(self.problem, point, self.scale, self.x_scale, self.caution)
             step = model.step(self.least_damping, _FINE_TOLERANCE)
-            if not (step.promised > worthwhile and self._stride(step, self.peak) < 1):
+            if not (
+                step.promised > negligible and space.floats(space.max_abs(step.s / sizes))[0] < 1
+            ):
                 break
             point, _ = objective.evaluate(step.x)
             if not isfinite(point.f):
@@ -221,9 +253,9 @@ class GaussNewton(Descent):
             objective.differentiate(point)
             if not isfinite(*space.floats(space.max_abs(point.jacobian.norms * point.x))):
                 break
-            if point.f < self.f - worthwhile:
-                self.progress.false_alarm()
-                self.move_to(point.x, point.f, point.g, 0.0)
+            if point.f < self.f - negligible:
+                self._move_to(point)
+                self.fetch()
                 return True
         return False
 
@@ -237,11 +269,13 @@ class GaussNewton(Descent):
         dwarfed = 0 < 10 * model.size < (2 * point.f) ** 0.5
         if not (dwarfed and 1 < space.n <= _AMPLITUDES_UP_TO):
             return False
-        linear = model.holding(nonlinear_variables(self.problem, point))
+        linear = model.holding(nonlinear_variables(self.problem, self.objective, point))
         step = linear.step(self.least_damping, _FINE_TOLERANCE)
-        trial, gain, ratio = self._try(linear, step, 0.0, space.zeros(space.n), inf)
+        trial, _, ratio = self._try(linear, step, 0.0, space.zeros(space.n), inf)
         if ratio > 0:
-            self.move_to(trial.x, trial.f, trial.g, gain)
+            self.fresh = False
+            self._move_to(trial)
+            self.fetch()
         return ratio > 0
 
     def _try(
@@ -273,52 +307,28 @@ class GaussNewton(Descent):
         largest, leap = space.floats(space.max_abs(norms), space.max_abs(space.keep(peak, lost)))
         return isfinite(largest) and not leap
 
-    def _resolve(self) -> bool:
-        """Make the differences finer if rounding spoils a column, and say whether it did."""
-        objective, differences = self.objective, self.objective.differences
-        if objective.resolve(self.point):
-            return True
-        if not (objective.differenced and differences.adaptive) or differences.scheme == "cs":
-            return False
-        if (sizes := lost_sizes(self.problem, self.point, differences.typical)) is not None:
-            differences.typical = sizes
-        return sizes is not None
-
-    def _differentiate_again(self) -> bool:
-        self.g = self.objective.gradient_at(self.point)
-        self.refresh()
-        return False
-
-    def _stride(self, step: Step, peak: Array) -> float:
-        """The largest share of its size by which `step` moves a variable."""
-        space = self.space
-        shares = relative_step(space, step.s, self.x, peak, space.tiny)
-        return space.floats(space.max_abs(shares))[0]
-
-    def _is_fitted(self, step: Step, peak: Array, noise: float) -> bool:
-        f, stride = self.f, self._stride(step, peak)
-        fallen, precision = self.progress.start_f - f, self.objective.precision
-        return self.by_default and is_fitted(step.free_gain, f, fallen, stride, noise, precision)
-
-    def _met_tolerance(self, trial: FitPoint, gain: float) -> str:
-        space, s = self.space, trial.x - self.x
-        step, size = space.floats(space.dot(s, s), space.dot(trial.x, trial.x))
-        if self.xtol and step**0.5 < self.xtol * (self.xtol + size**0.5):
-            return "xtol"
-        return "ftol" if self.ftol and gain < self.ftol * self.f else ""
-
     def finish(self, stop: Stop) -> Stop:
+        unmoved = stop.cause is Cause.CONVERGED and self.objective.differenced and self.f > 0
+        if (
+            unmoved
+            and self.fresh
+            and self.matrix is not None
+            and not self.space.any(self.matrix != 0)
+        ):
+            box = self.box
+            if box is None or self.space.any(box.lower < box.upper):
+                stop = Stop(Cause.STALLED, _UNMOVED)
         self.failed = stop.cause not in (Cause.CONVERGED, Cause.CALLBACK)
         return stop
 
     def fields(self) -> dict[str, Any]:
-        objective, point = self.objective, self.point
-        if point is None or (self.failed and objective.best_f < self.f):
+        objective = self.objective
+        if self.r is None or (self.failed and objective.best_f < self.f):
             r = objective.best_r  # the result shows the best point, where nothing else is known
             return {"residuals": None if r is None else self.space.copy(r), "covariance": None}
-        return {"residuals": self.space.copy(point.r), "covariance": self._covariance(point)}
+        return {"residuals": self.space.copy(self.r), "covariance": self._covariance(self.point)}
 
-    def _covariance(self, point: FitPoint) -> Array:
+    def _covariance(self, point: FitPoint) -> Array | None:
         space, objective, xp = self.space, self.objective, self.space.xp
         if point.jacobian is None or (self.matrix is None and space.n > _COVARIANCE_UP_TO):
             return None
@@ -327,20 +337,10 @@ class GaussNewton(Descent):
         squares = 2 * point.f
         if (terms := point.terms) is not None:  # Huber, Robust Statistics, section 7.6
             pull = point.pull
-            squares, bend = space.floats(space.dot(pull, pull), xp.mean(terms.curvature))
-            if not bend > 0:
+            squares, mean = space.floats(space.dot(pull, pull), xp.mean(terms.curvature))
+            if not mean > 0:
                 return None
-            squares /= bend * bend
+            squares /= mean * mean
         accuracy = objective.precision**0.5 if objective.differenced else 100 * space.eps
-        held = held_variables(self.box, point)
+        held = held_variables(self.box, point.x, point.g)
         return covariance(space, point.jacobian, held, squares, accuracy)
-
-
-def _typical_sizes(space: Space, x_scale: Any) -> Array:
-    if isinstance(x_scale, str):
-        checks.choice("x_scale", x_scale, ("jac",))
-        return None
-    sizes = space.asarray(x_scale)
-    if tuple(sizes.shape) not in ((), (space.n,)) or not space.xp.all((sizes > 0) & (sizes < inf)):
-        raise ValueError("`x_scale` must be 'jac', a positive number, or one for each variable.")
-    return sizes + space.zeros(space.n)

@@ -1,76 +1,23 @@
 """Gradient descent, on the whole objective or on mini-batches."""
 
 from dataclasses import dataclass
-from math import inf
 
 from .._parts import checks
-from .._parts.arrays import Array, Scalar
-from .._parts.box import unblocked
-from .._parts.lines.exact_search import lowest_point
-from .._parts.lines.line_search import Wolfe
-from .._parts.problem import Problem
-from .._parts.updates.randomness import Randomness
-from .first_order import FirstOrder
-from .given_rate import Schedule
-from .slow_descent import SlowDescent
-from .solver import Solver, Spec
-
-_SEARCHES = {
-    "armijo": Wolfe(c2=inf, max_trials=60),
-    "wolfe": Wolfe(strong=True),
-    "exact": None,
-}
+from .._parts.updates.policy import Policy
+from .._parts.updates.steepest_descent import SEARCHES, LineSearch
+from .first_order import FirstOrder, FirstOrderOptions
+from .solver import Spec
 
 
-class SteepestDescent(SlowDescent):
-    """A line search along the gradient. Its first trial is the user's rate, or a secant step.
+@dataclass(slots=True, kw_only=True)
+class GradientDescentOptions(FirstOrderOptions):
+    line_search: str | None = None
 
-    The search is exact if there are no `wolfe` conditions.
-    """
-
-    state = (*SlowDescent.state, "direction", "rate", "steps")
-    first_checkup = 2500  # whoever names a search expects to see the textbook's steps
-
-    def __init__(
-        self,
-        problem: Problem,
-        gtol: float | None,
-        randomness: Randomness,
-        wolfe: Wolfe | None,
-        schedule: Schedule | None,
-    ) -> None:
-        super().__init__(problem, gtol, randomness)
-        self.wolfe, self.schedule = wolfe, schedule
-        self.direction: Array = None
-        self.rate, self.steps = 1.0, 0
-
-    def restart(self) -> None:
-        self.rate = self.first_step_size()
-
-    def aim(self) -> Scalar:
-        if self.schedule is not None:
-            self.rate = self.schedule(self.steps)
-        self.direction = unblocked(self.space, self.x, self.g, self.lower, self.upper) * -self.rate
-        return self.space.dot(self.g, self.direction)
-
-    def descend(self) -> bool:
-        if not -inf < self.slope < 0:
-            return self.stall()
-        line = self.x, self.f, self.g, self.direction, self.slope
-        if self.wolfe is None:
-            point = lowest_point(self.problem, *line)
-        else:
-            point = self.ray.search(*line, self.wolfe)
-        if point is None:
-            return self.stall()
-        before, after = point.slope_before, point.slope_after
-        self.rate *= point.length * (-before / max(after - before, -0.01 * before) if before else 1)
-        self.steps += 1
-        self.move_to(point.x, point.f, point.g, -0.5 * (before + after))
-        return True
+    def __post_init__(self) -> None:
+        FirstOrderOptions.__post_init__(self)
+        self.line_search = checks.choice("line_search", self.line_search, SEARCHES)
 
 
-@dataclass(eq=False, repr=False)
 class SGD(FirstOrder):
     r"""Stochastic gradient descent: :math:`x \leftarrow x - \eta g`, on mini-batches of `data`.
 
@@ -107,7 +54,6 @@ class SGD(FirstOrder):
     spec = Spec("sgd", bounds=True)
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class GradientDescent(FirstOrder):
     r"""Gradient descent: :math:`x \leftarrow x - \eta g`, projected onto the bounds.
 
@@ -132,12 +78,11 @@ class GradientDescent(FirstOrder):
     """
 
     spec = Spec("gradient_descent", bounds=True)
-    line_search: str | None = None
+    options_type = GradientDescentOptions
 
-    def searching_stage(self) -> Solver | None:
-        name = checks.choice("line_search", self.line_search, _SEARCHES)
-        if name is None:
-            return None
-        return SteepestDescent(
-            self.problem, self.gtol, self.randomness, _SEARCHES[name], self.schedule
-        )
+    def checked_policy(self, options: FirstOrderOptions) -> Policy | None:
+        assert isinstance(options, GradientDescentOptions)
+        if options.line_search is None:
+            return super().checked_policy(options)
+        measured = options.gtol is not None
+        return LineSearch(self.problem, options.line_search, options.schedule(), measured)

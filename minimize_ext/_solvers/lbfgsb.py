@@ -1,20 +1,55 @@
 """L-BFGS-B."""
 
+from dataclasses import dataclass
 from math import inf
 from typing import Any
 
 from .._parts import checks
+from .._parts.arrays import Array, Space
+from .._parts.arrays.floats import Each
 from .._parts.lines.line_search import Wolfe
-from .._parts.lines.ray import Point
 from .._parts.problem import Problem
+from .._parts.report import Lead
+from .._parts.secants.dense_inverse import FullMemory
 from .._parts.secants.inverse_operator import DeviceInverseHessian, InverseHessian
-from .._parts.secants.limited_memory import FullMemory, LimitedMemory
-from .._parts.stop import Cause, Stop, converged
+from .._parts.secants.limited_memory import LimitedMemory
+from .._parts.state import stored
+from .._parts.stop import Cause, Stop
+from .._parts.tolerances import Tolerances, tolerances
 from .quasi_newton import QuasiNewton
-from .solver import Spec
+from .solver import Options, Spec
 
 # Up to this many variables a full matrix is cheaper to apply than ten pairs, and forgets nothing.
 _FULL_MEMORY_UP_TO = 64
+# With fewer trials than this, a line search that fails has likely just run out of them.
+_ENOUGH_TRIALS = 10
+
+
+def relative_decrease(space: Space, x_before: Array, f_before: Each, x: Array, f: Each) -> Each:
+    larger = space.each.maximum
+    return (f_before - f) / larger(larger(abs(f_before), abs(f)), 1.0)
+
+
+@dataclass(slots=True, kw_only=True)
+class LBFGSBOptions(Options):
+    maxcor: int | None = None
+    ftol: float | None = None
+    gtol: float | None = None
+    maxls: int = 30
+
+    def __post_init__(self) -> None:
+        self.maxcor = checks.count("maxcor", self.maxcor, 1)
+        self.ftol = checks.number("ftol", self.ftol, 0)
+        self.gtol = checks.number("gtol", self.gtol, 0)
+        if checks.number("maxls", self.maxls) <= 0:
+            raise ValueError("maxls must be positive.")
+        self.maxls = checks.count("maxls", self.maxls, 1)
+
+    def tolerances(self) -> Tolerances:
+        return tolerances(self.gtol, inf, ("ftol", self.ftol, relative_decrease))
+
+    def wolfe(self) -> Wolfe:
+        return Wolfe(1e-4, 0.8, False, self.maxls)
 
 
 class LBFGSB(QuasiNewton):
@@ -56,51 +91,27 @@ class LBFGSB(QuasiNewton):
             + Cause.EVALUATIONS.value,
         },
     )
-    state = (*QuasiNewton.state, "relative_gain")
-    needs_gtol = False
+    options_type = LBFGSBOptions
+    inverse: FullMemory | LimitedMemory = stored("inverse")
 
-    def __init__(
-        self,
-        problem: Problem,
-        *,
-        maxcor: int | None = None,
-        ftol: float | None = None,
-        gtol: float | None = None,
-        maxls: int = 30,
-    ) -> None:
-        small = maxcor is None and problem.space.n <= _FULL_MEMORY_UP_TO
-        # SciPy stops at 2.2e-9. A full matrix converges so fast that more digits are nearly free.
-        super().__init__(problem, 1e-11 if small else 2e-10, gtol, inf, ftol is not None)
-        self.ftol = checks.number("ftol", ftol, 0)
-        self.relative_gain = inf
-        if checks.number("maxls", maxls) <= 0:
-            raise ValueError("maxls must be positive.")
-        self.wolfe = Wolfe(c2=0.8, max_trials=checks.count("maxls", maxls, 1))
-        model = FullMemory if small else LimitedMemory
-        self.model = model(
-            self.space, self.box is not None, checks.count("maxcor", maxcor, 1) or 10
-        )
+    def __init__(self, problem: Problem, options: LBFGSBOptions) -> None:
+        full = options.maxcor is None and problem.space.n <= _FULL_MEMORY_UP_TO
+        memory = FullMemory if full else LimitedMemory
+        inverse = memory(problem.space, problem.box is not None, options.maxcor or 10)
+        super().__init__(problem, options, inverse, options.wolfe())
 
-    def default_limits(self, maxiter: float | None, maxfev: float | None) -> tuple[float, float]:
+    @classmethod
+    def default_limits(
+        cls, n: int, maxiter: float | None, maxfev: float | None
+    ) -> tuple[float, float]:
         # SciPy's limit of 15,000 calls would end a differenced run of any size too early.
         return 15000 if maxiter is None else maxiter, inf if maxfev is None else maxfev
 
-    def learn(self, point: Point) -> None:
-        if self.ftol and point.sound:
-            self.relative_gain = (self.f - point.f) / max(abs(self.f), abs(point.f), 1)
-        QuasiNewton.learn(self, point)
-
-    def recover(self, point: Point) -> None:
-        if self.progress.stalled and self.model.fresh and self.wolfe.max_trials < 10:
+    def follow(self, lead: Lead) -> None:
+        if lead.overlooked and self.wolfe.max_trials < _ENOUGH_TRIALS:
             raise Stop(Cause.STALLED, "ABNORMAL: the line search needs more trials. Raise `maxls`.")
-        super().recover(point)
-
-    def check(self) -> None:
-        if self.gtol is not None:
-            super().check()
-        if self.ftol and self.relative_gain <= self.ftol:
-            raise converged("The last step's relative reduction of f was within `ftol`.")
+        super().follow(lead)
 
     def fields(self) -> dict[str, Any]:
         operator = InverseHessian if self.space.on_host else DeviceInverseHessian
-        return {"hess_inv": operator(*self.model.pairs.ring())}
+        return {"hess_inv": operator(*self.inverse.ring())}

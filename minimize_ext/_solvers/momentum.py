@@ -4,11 +4,19 @@ from dataclasses import dataclass
 
 from .._parts import checks
 from .._parts.updates.update_rule import Recipe
-from .first_order import FirstOrder
+from .first_order import FirstOrder, FirstOrderOptions
 from .solver import Spec
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@dataclass(slots=True, kw_only=True)
+class MomentumOptions(FirstOrderOptions):
+    momentum: float = 0.9
+    nesterov: bool = False
+
+    def recipe(self) -> Recipe:
+        return Recipe(beta=checks.fraction("momentum", self.momentum), nesterov=bool(self.nesterov))
+
+
 class Momentum(FirstOrder):
     r"""The heavy-ball method: :math:`m \leftarrow \mu m + g`, :math:`x \leftarrow x - \eta m`.
 
@@ -33,8 +41,4 @@ class Momentum(FirstOrder):
     """
 
     spec = Spec("momentum", bounds=True)
-    momentum: float = 0.9
-    nesterov: bool = False
-
-    def recipe(self) -> Recipe:
-        return Recipe(beta=checks.fraction("momentum", self.momentum), nesterov=bool(self.nesterov))
+    options_type = MomentumOptions

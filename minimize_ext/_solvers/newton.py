@@ -2,20 +2,20 @@
 
 from dataclasses import replace
 from math import inf
-from typing import Any
 
 from .._parts.arrays import Array
 from .._parts.arrays.linear import inner, norm
 from .._parts.box import unblocked
 from .._parts.hessians.cholesky import Solve
 from .._parts.hessians.curvature import Curvature, Matrix
+from .._parts.hessians.scaling import jacobi, unit_scales
+from .._parts.lines.line_search import Wolfe
 from .._parts.lines.ray import Point
 from .._parts.problem import Problem
-from .._parts.stopping.saddle import jacobi, unit_scales
 from .._parts.subproblems.exact import exact_step
 from .._parts.subproblems.step import Step, newton_step
 from .newton_search import NewtonSearch
-from .solver import Spec
+from .solver import SearchOptions, Spec
 
 _MOST_REFINEMENTS = 8
 
@@ -46,60 +46,52 @@ class Newton(NewtonSearch):
     """
 
     spec = Spec("newton", hessian="matrix", bounds=True, dense=True)
+    options_type = SearchOptions
 
-    def __init__(
-        self,
-        problem: Problem,
-        *,
-        gtol: float | None = None,
-        norm: float = inf,
-        c1: float | None = None,
-        c2: float | None = None,
-    ) -> None:
-        super().__init__(problem, 1e-12, gtol, norm)
-        self.wolfe = self.wolfe.with_options(c1, c2)
-        self._solve: Any = None
+    def __init__(self, problem: Problem, options: SearchOptions) -> None:
+        super().__init__(problem, options, Wolfe().with_options(options.c1, options.c2))
+        self._solve: Solve | None = None
 
-    def propose(self, curvature: Curvature, g: Array, free: Array) -> Step:
+    def propose(self, curvature: Curvature, g: Array, free: Array | None) -> Step:
         space = self.space
         self._solve = None
         if not isinstance(curvature, Matrix):
             tolerance, precondition = 10 * space.eps, jacobi(curvature)
             return self.cg.solve(
-                curvature.product, g, self.slope, tolerance, self.reach(), False, precondition, free
+                curvature.product,
+                g,
+                self.local.slope,
+                tolerance,
+                self.reach(),
+                False,
+                precondition,
+                free,
             )
         hessian = curvature if free is None else curvature.restricted(free)
         self._solve = hessian.inverse() or _solve_singular(hessian, g)
         return newton_step(space, self._solve, g) or exact_step(hessian, g, self.reach())
 
-    def accept(self, point: Point, step: Step, share: float) -> None:
-        settled = step.interior and share == point.length == 1 and self._is_rounding(point)
-        if settled and self._solve is not None and self.box is None:
-            point = self._refine(point, step.length)
-        self._solve = None
-        super().accept(point, step, share)
-        if settled and self.gtol is None:
-            self.settle()
-
     def _is_rounding(self, point: Point) -> bool:
         """Whether the new gradient is no more than the rounding errors of the step would leave."""
         if abs(point.slope_after) > -0.1 * point.slope_before:
             return False
-        space, curvature = self.space, self.curvature()
+        space, curvature = self.space, self.local.at(self.x, self.g)
         rounding = curvature.magnitudes(abs(self.x) + abs(point.x)) * (16 * space.eps)
         g = unblocked(space, point.x, point.g, self.lower, self.upper)
         if curvature.diagonal() is None:
             return norm(space, g) <= norm(space, rounding)
         return bool(space.xp.all(abs(g) <= rounding))
 
-    def _refine(self, point: Point, length: float) -> Point:
+    def refine(self, point: Point, step: Step) -> Point:
         """Iterative refinement, which wins back the digits that an ill-conditioned solve loses."""
-        space = self.space
+        space, solve, length, self._solve = self.space, self._solve, step.length, None
+        if solve is None or self.box is not None or not self._is_rounding(point):
+            return point
         for _ in range(_MOST_REFINEMENTS):
-            step = newton_step(space, self._solve, point.g)
-            if step is None or not 4 * space.eps * norm(space, point.x) < step.length < length / 2:
+            more = newton_step(space, solve, point.g)
+            if more is None or not 4 * space.eps * norm(space, point.x) < more.length < length / 2:
                 break
-            x, length = point.x + step.vector, step.length
+            x, length = point.x + more.vector, more.length
             f, g = self.objective.value_and_gradient(x)
             if not (-inf < f < self.f and norm(space, g) < inf):
                 break

@@ -1,143 +1,158 @@
-"""The loop that BFGS and L-BFGS-B share, over a full or a limited-memory inverse Hessian."""
+"""The iteration that BFGS, L-BFGS-B and CG share, over a model of the inverse Hessian."""
 
 from math import inf
-from typing import Any
 
-from .._parts.arrays import Array, Scalar, Space
+from .._parts.arrays import Array, Scalar
 from .._parts.arrays.linear import compile_linear
-from .._parts.box import project
+from .._parts.lines.first_step import first_rate
 from .._parts.lines.line_search import Wolfe
-from .._parts.lines.ray import Point
+from .._parts.lines.projected_step import bounded_step, full_step, split_variables
+from .._parts.lines.ray import Point, Ray
 from .._parts.problem import Problem
-from .._parts.secants.secant import stretch_of
-from .descent import Descent
+from .._parts.report import PAIRS_UP_TO, STALLED, Lead, Report
+from .._parts.secants.secant import InverseModel, SecantModel, stretch_of
+from .._parts.state import UNSET, stored
+from .solver import Options, Solver
 
 # Limiting the first trial to this multiple of the last gain saves 2% of the calls on CUTEst.
 _MOST_GROWTH = 30.0
+# A step that the bounds rob of more than this share of its slope is shortened until it misses them.
+_MOST_CLIPPED, _SHORTEST_SHARE = 0.5, 1e-6
+# f shows the shape of a step only if it falls by this many times its noise.
+_RESOLVED = 1e3
 
 
-def full_step(op: Space, x: Array, g: Array, d: Array) -> Any:
-    target = x + d
-    return target, op.copy(target), op.dot(g, d)
+class QuasiNewton(Solver):
+    """Search along -H g, then update H so that it explains how the gradient changed."""
 
+    inverse: SecantModel = stored("inverse")
+    direction: Array = stored("direction")
+    target: Array = stored("target")
+    """Where the whole step leads. With bounds, x + direction could miss them by a rounding."""
+    slope: float = stored("slope", 0.0)
+    uncut_slope: float = stored("uncut_slope", 0.0)
+    """The gradient times the direction, after and before the bounds cut that."""
+    last_gain: float = stored("last_gain", inf)
 
-def split_variables(
-    op: Space, x: Array, g: Array, gamma: float, diagonal: Array, lower: Array, upper: Array
-) -> Any:
-    """A cautious step downhill, the variables that it leaves inside the box, and their gradient."""
-    cautious = x - (g if diagonal is None else g * diagonal) * gamma
-    free = (cautious > lower) & (cautious < upper)
-    return cautious, free, op.keep(g, free)
-
-
-def bounded_step(
-    op: Space,
-    x: Array,
-    g: Array,
-    d: Array,
-    cautious: Array,
-    free: Array,
-    lower: Array,
-    upper: Array,
-    overshoot: float | None,
-) -> Any:
-    """Free variables follow `d` as far as they can; the others go to their bounds."""
-    target = project(op, op.blend(free, x + d, cautious), lower, upper)
-    d[...] = target - x
-    if overshoot is not None:  # by a few roundings, so that x + d cannot fall short of a bound
-        d *= overshoot
-    return target, op.copy(target), op.dot(g, d)
-
-
-class QuasiNewton(Descent):
-    """Search along -H g, then update H so that it explains how the gradient changed.
-
-    Bounds are handled as in Bertsekas's (1982) projected Newton method, on whole arrays.
-    """
-
-    state: tuple[str, ...] = (*Descent.state, "model", "direction", "target", "gain")
-    model: Any
-    wolfe: Wolfe
-
-    def __init__(self, problem: Problem, *args: Any) -> None:
-        super().__init__(problem, *args)
-        self.direction: Array = None
-        self.target: Array = None
-        """Where the whole step leads. With bounds, x + direction could miss them by a rounding."""
-        self.gain = inf
-        """What the last step gained."""
-        self._spare: Array = None
-        self.full_step = (
-            self.space.compile(bounded_step) if self.box else compile_linear(self.space, full_step)
-        )
-        self.split_variables = self.space.compile(split_variables)
-
-    def restart(self) -> None:
-        self.model.reset(self.first_step_size())
-        self.gain = inf
-
-    def aim(self, share: float = 1.0) -> Scalar:
-        x, g, model = self.x, self.g, self.model
-        self.direction = self.target = self._spare = None  # freed before the next are made
+    def __init__(
+        self, problem: Problem, options: Options, inverse: SecantModel, wolfe: Wolfe
+    ) -> None:
+        super().__init__(problem, options)
+        self.inverse, self.wolfe, self.ray = inverse, wolfe, Ray(problem)
+        self._spare: Array = UNSET
         if self.box is None:
-            self.direction = d = model.descent(g)
-            self.target, self._spare, slope = self.full_step(x, g, d)
-            return slope
-        lower, upper = self.box
-        cautious, free, d = self.split_variables(x, g, model.gamma, model.diagonal, lower, upper)
-        self.direction = d = model.descent(d if share == 1 else d * share)
-        self.target, self._spare, slope = self.full_step(
-            x, g, d, cautious, free, lower, upper, None
+            self._full_step = compile_linear(self.space, full_step)
+        else:
+            self._full_step = self.space.compile(bounded_step)
+            self._split_variables = self.space.compile(split_variables)
+
+    def start(self, x0: Array) -> None:
+        self.evaluate_start(x0)
+        self.begin_model()
+        self.aim()
+
+    def begin_model(self) -> None:
+        """A multiple of the identity, or of the squared sizes that differences have measured."""
+        space, g, box = self.space, self.g, self.box
+        shape = self.objective.measured_shape()
+        if shape is None:
+            self.inverse.reset(first_rate(space, self.x, self.f, g, self.lower, self.upper)[0])
+            return
+        limits = (None, None) if box is None else (box.lower / shape, box.upper / shape)
+        rate, _ = first_rate(space, self.x / shape, self.f, g * shape, *limits)
+        # Over each variable's size, its curvature changes f by about |f|.
+        (longest,) = space.floats(space.max_abs(self.objective.scales.least))
+        newton = longest * longest / abs(self.f) if self.f else inf
+        self.inverse.reset(min(rate, newton) or rate, shape * shape)
+
+    def aim(self, share: float = 1.0) -> None:
+        """Prepare the next step, or a `share` of it."""
+        x, g = self.x, self.g
+        # A method with any other model has its own `aim`.
+        inverse: InverseModel = self.inverse  # type: ignore[assignment]
+        self.direction = self.target = self._spare = UNSET  # freed before the next are made
+        if self.box is None:
+            self.direction = d = inverse.descent(g)
+            self.target, self._spare, slope = self._full_step(x, g, d)
+            if type(slope) is not float or self.tolerances.gtol is not None:
+                (slope,) = self.fetch(slope)
+            self.slope = self.uncut_slope = slope
+            return
+        slopes: list[Scalar]
+        cautious, free, d = self._split_variables(x, g, inverse.gamma, inverse.diagonal, *self.box)
+        self.direction = d = inverse.descent(d if share == 1 else d * share)
+        self.target, self._spare, *slopes = self._full_step(
+            x, g, d, cautious, free, *self.box, None
         )
-        return slope
+        self.slope, self.uncut_slope = self.fetch(*slopes)
 
-    def descend(self) -> bool:
-        wolfe, ray, slope = self.wolfe, self.ray, self.slope
-        if slope > 0.0 and self.box is not None:
-            slope = self._aim_shorter()
-        if not -inf < slope < 0.0:
-            return self.stall()
-        if self.objective.differenced:
-            if -slope < 1e-3 * self.objective.noise(self.f):  # then the slope is itself noise
-                return self.stall()
-            wolfe = self.patience_for(wolfe, slope)
-        # A step that promises far more than the last one gained tends to overshoot.
-        t = _MOST_GROWTH * self.gain / -slope
-        if not 0.0 < t < 1.0:
-            t, ray.ready = 1.0, (self.target, self._spare)
-        self._spare = None
-        point = ray.search(self.x, self.f, self.g, self.direction, slope, wolfe, t)
-        if point is None:
-            return self.stall()
-        self.learn(point)
-        return True
-
-    def _aim_shorter(self) -> float:
-        """The bounds have cut off what made the step go downhill; a shorter one misses them."""
+    def step(self) -> Report:
+        if self.direction is None:
+            self.aim()
         share = 1.0
-        while self.slope > 0 and share > 1e-6:
+        while self.slope > _MOST_CLIPPED * self.uncut_slope < 0 and share > _SHORTEST_SHARE:
             share /= 4
-            (self.slope,) = self.space.floats(self.aim(share))
-        return self.slope
-
-    def recover(self, point: Point) -> None:
-        if self.progress.stalled:
-            super().recover(point)
-        else:  # the model was sound as far as it went, and now sees a new direction
-            self.learn(point)
+            self.aim(share)
+        x, f, g, slope, wolfe = self.x, self.f, self.g, self.slope, self.wolfe
+        if not -inf < slope < 0.0:
+            return STALLED
+        objective = self.objective
+        if objective.differenced:
+            if -slope < 1e-3 * objective.noise(f):  # then the slope is itself noise
+                return STALLED
+            wolfe = objective.patience_for(wolfe, slope, f)
+        # A step that promises far more than the last one gained tends to overshoot.
+        t, ready = _MOST_GROWTH * self.last_gain / -slope, None
+        if not 0.0 < t < 1.0:
+            t, ready = 1.0, [self.target, self._spare]
+        self._spare = UNSET
+        point = self.ray.search(x, f, g, self.direction, slope, wolfe, t, ready)
+        if point is None:
+            return STALLED
+        before, after = point.slope_before, point.slope_after
+        self.learn(point)
+        if self.space.n > PAIRS_UP_TO:
+            g = UNSET  # frees a vector
+        self.aim()
+        slope = self.slope if self.slope < self.uncut_slope else self.uncut_slope
+        gain = -0.5 * (before + after)
+        return Report(True, False, x, f, g, gain, abs(0.5 * slope), after - before, point.sound)
 
     def learn(self, point: Point) -> None:
         """Update the model from the step to `point`, and move there."""
         before, after, drop = point.slope_before, point.slope_after, self.f - point.f
-        sy, expected = after - before, -0.5 * (before + after)
-        # Near the minimum, the values of f are too coarse to say anything of its shape.
-        resolved = drop > 1e3 * self.objective.noise(self.f) and before < 0.0
+        sy = after - before
+        resolved = drop > _RESOLVED * self.objective.noise(self.f) and before < 0.0
         if sy > -1e-8 * before and sy > self.space.tiny:
             stretch = stretch_of(drop, before, after) if resolved else 1.0
-            self.model.update(self.x, self.g, point, sy, stretch)
+            self.inverse.update(self.x, self.g, point, sy, stretch)
         elif point.length > 1.0:
-            self.model.enlarge(point.length)
-        self.gain = drop if resolved else inf
-        self.move_to(point.x, point.f, point.g, expected, point.sound)
-        if self.progress.quiet and 0 <= -self.slope <= 0.1 * expected:
-            self.progress.quiet += 1  # the next step would be quieter still
+            self.inverse.enlarge(point.length)
+        self.last_gain = drop if resolved else inf
+        self.x, self.f, self.g = point.x, point.f, point.g
+
+    def pause(self) -> None:
+        self.direction = self.target = self._spare = UNSET
+
+    def follow(self, lead: Lead) -> None:
+        space = self.space
+        if reshaped := lead.overlooked and self.reshape_model(lead):
+            self.aim()
+        s = lead.x - self.x
+        before, after = space.floats(space.dot(self.g, s), space.dot(lead.g, s))
+        self.learn(Point(lead.x, lead.f, lead.g, 1.0, before, after, True))
+        if lead.overlooked and not (reshaped or after > before):
+            self.begin_model()
+        self.last_gain = inf
+        self.aim()
+
+    def reshape_model(self, lead: Lead) -> bool:
+        """Start the model again in the units that `lead` has measured, if it has any."""
+        space, curvature = self.space, lead.curvature
+        if (
+            curvature is None
+            or not 0 < (largest := space.floats(space.max_abs(curvature))[0]) < inf
+        ):
+            return False
+        self.inverse.reset(1 / largest, largest / space.where(curvature > 0, curvature, largest))
+        return True

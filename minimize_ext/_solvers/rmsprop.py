@@ -4,11 +4,21 @@ from dataclasses import dataclass
 
 from .._parts import checks
 from .._parts.updates.update_rule import Recipe
-from .first_order import FirstOrder
+from .first_order import FirstOrder, FirstOrderOptions
 from .solver import Spec
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@dataclass(slots=True, kw_only=True)
+class RMSPropOptions(FirstOrderOptions):
+    rho: float = 0.99
+    epsilon: float | None = None
+
+    def recipe(self) -> Recipe:
+        return Recipe(
+            rho=checks.fraction("rho", self.rho), epsilon=checks.number("epsilon", self.epsilon, 0)
+        )
+
+
 class RMSProp(FirstOrder):
     r"""RMSProp, which divides each slope by its own recent size.
 
@@ -34,10 +44,4 @@ class RMSProp(FirstOrder):
     """
 
     spec = Spec("rmsprop", bounds=True)
-    rho: float = 0.99
-    epsilon: float | None = None
-
-    def recipe(self) -> Recipe:
-        return Recipe(
-            rho=checks.fraction("rho", self.rho), epsilon=checks.number("epsilon", self.epsilon, 0)
-        )
+    options_type = RMSPropOptions

@@ -1,9 +1,9 @@
 """The methods for a function of one variable: each encloses a minimum, then narrows it down."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from math import inf, isfinite, nan
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from .._parts import checks
 from .._parts.lines.bracket import Bracket, find_bracket
@@ -14,9 +14,8 @@ from .._parts.lines.scalar_search import (
     golden_section,
     safeguarded_newton,
 )
-from .._parts.stop import Cause, Stop
-from .._parts.stopping.progress import is_unbounded
-from .._parts.stopping.resolution import POLE, POLE_STATIONS, is_pole
+from .._parts.measure.singularities import POLE, POLE_STATIONS, is_pole
+from .._parts.stop import Cause, Stop, is_unbounded
 from .solver import Spec
 
 EPS = sys.float_info.epsilon
@@ -37,10 +36,24 @@ _ISOLATED = (
 )
 
 
+class Function(Protocol):
+    """The user's function of one variable: counted, checked and limited."""
+
+    precision: float
+
+    def trial(self, x: float, iterations: int = 1) -> float: ...
+
+    def value(self, x: float) -> float: ...
+
+    def derivative(self, function: Callable[..., Any], name: str, x: float) -> float: ...
+
+    def noise(self, f: float) -> float: ...
+
+
 class ScalarSolver:
     """One run. The keyword-only parameters of a subclass's constructor are the method's options.
 
-    `objective` is a `ScalarObjective`. `bracket` holds two or three points, and `bounds` two.
+    `bracket` holds two or three points, and `bounds` two.
     """
 
     spec: ClassVar[Spec]
@@ -49,7 +62,12 @@ class ScalarSolver:
     xtol: float | None = None
     xatol: float | None = None
 
-    def __init__(self, objective: Any, bracket: list[float] | None, bounds: Any) -> None:
+    def __init__(
+        self,
+        objective: Function,
+        bracket: list[float] | None,
+        bounds: Sequence[float] | None,
+    ) -> None:
         self.objective, self.points = objective, bracket
         self.low: float = bounds[0] if bounds else -inf
         self.high: float = bounds[1] if bounds else inf

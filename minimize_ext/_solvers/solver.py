@@ -2,12 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from math import inf, isfinite, nan
+from typing import Any, ClassVar, Literal, NamedTuple
 
-from .._parts.arrays import Array
+from .._parts import checks
+from .._parts.arrays import Array, Scalar
+from .._parts.box import limits_of
+from .._parts.hessians.curvature import Curvature
 from .._parts.problem import Problem
-from .._parts.state import Stateful
+from .._parts.report import Lead, Model, Report
+from .._parts.state import Stateful, stored
 from .._parts.stop import Cause, Stop
+from .._parts.tolerances import DEFAULT, Tolerances, gradient_norm, tolerances
 
 
 @dataclass(frozen=True)
@@ -44,57 +50,152 @@ STATUS = dict.fromkeys(Cause, 2) | {
 }
 
 
-class Solver(Stateful):
-    """One run of a method.
+class Pace(NamedTuple):
+    """How a method's steps converge, which the termination has to allow for."""
 
-    The keyword-only parameters of a subclass's constructor are the method's own options, and its
-    docstring is the method's. The constructor calls none of the user's functions. The driver then
-    calls `start` (or `restore`), and `check` and `step` in turn until one of them raises `Stop`.
+    slack: float = 1.0
+    """The estimate of what is left may be this many tolerances when the point is verified."""
+    checkup: float = inf
+    """After so many steps the point is verified in any case, as the run may be crawling."""
+    knows_curvature: bool = True
+    may_move: bool = True
+    """Whether the verification may move x. Otherwise the iterates are the method's alone."""
+    confined: bool = False
+    """Whether x must stay where the verification cannot follow, so that the steps alone decide."""
+    restarts: int = 1
+    """Where nothing else shows a minimum, so many fresh starts in a row must gain nothing."""
+
+
+NEWTON_SLACK = 1e-6
+"""Near its end Newton's method doubles its digits in a step, so these cost half an iteration."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Options:
+    """A method's own options. A subclass checks them as it is made, and never changes them."""
+
+    def tolerances(self) -> Tolerances:
+        return DEFAULT
+
+
+@dataclass(slots=True, kw_only=True)
+class SearchOptions(Options):
+    """Those of a method with a line search."""
+
+    gtol: float | None = None
+    norm: float = inf
+    c1: float | None = None
+    c2: float | None = None
+
+    def __post_init__(self) -> None:
+        self.gtol, self.norm = checks.number("gtol", self.gtol, 0), checks.number("norm", self.norm)
+
+    def tolerances(self) -> Tolerances:
+        return tolerances(self.gtol, self.norm, needs_gtol=True)
+
+
+class Solver(Stateful):
+    """One run of a method. Its docstring is the method's, and its stored fields are its state.
+
+    The constructor calls none of the user's functions. The driver calls `start` (or `restore`),
+    then `step` again and again. A step reports what it did; the termination alone judges that.
 
     Any call of the objective may raise. So that a run can be resumed from there as if it had never
-    stopped, `check` and `step` change the state only after their last such call. `x` is replaced,
-    never changed in place.
+    stopped, the state changes only after a step's last such call. `x` is replaced, never changed
+    in place.
     """
 
     spec: ClassVar[Spec]
-    state: tuple[str, ...] = ("x", "f", "g")
+    options_type: ClassVar[type[Options]] = Options
+    pace = Pace()
     unwatched = 0
     """The first iterations, which in the namesake no callback sees."""
     returns_best = True
     """Whether a failure gives the lowest point seen in place of `x`."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        self.space, self.objective, self.box = problem.space, problem.objective, problem.box
-        self.x: Array = None
-        self.f: float = float("nan")
-        self.g: Array = None
+    x: Array = stored("x")
+    f: float = stored("f", nan)
+    g: Array = stored("g")
+    gradient_norm: float = stored("gradient_norm", inf)
+    """What `gtol` limits, if that is given."""
 
-    def default_limits(self, maxiter: float | None, maxfev: float | None) -> tuple[float, float]:
+    def __init__(self, problem: Problem, options: Options) -> None:
+        self.problem, self.tolerances = problem, options.tolerances()
+        self.space, self.objective, self.box = problem.space, problem.objective, problem.box
+        self.lower, self.upper = limits_of(problem.box)
+
+    @classmethod
+    def suited_to(cls, problem: Problem) -> type["Solver"]:
+        """The class that runs this method on `problem`."""
+        return cls
+
+    @classmethod
+    def default_limits(
+        cls, n: int, maxiter: float | None, maxfev: float | None
+    ) -> tuple[float, float]:
         """The limits on iterations and on calls of `fun`, given those that the user set."""
-        return (
-            max(200 * self.space.n, 2000) if maxiter is None else maxiter,
-            float("inf") if maxfev is None else maxfev,
-        )
+        return max(200 * n, 2000) if maxiter is None else maxiter, inf if maxfev is None else maxfev
+
+    def limits(self, maxiter: float | None, maxfev: float | None) -> tuple[float, float]:
+        return self.default_limits(self.space.n, maxiter, maxfev)
 
     def start(self, x0: Array) -> None:
         """Set up at `x0`, which is inside the bounds and is the solver's to keep."""
         raise NotImplementedError
 
-    def check(self) -> None:
-        """Raise `Stop` if the present point ends the run."""
+    def step(self) -> Report:
+        raise NotImplementedError
 
-    def step(self) -> bool:
-        """Work on, and say whether that completed an iteration."""
+    def follow(self, lead: Lead) -> None:
+        """Go on from a point that the verification found, calling none of the user's functions."""
+        raise NotImplementedError
+
+    def pause(self) -> None:
+        """Get ready for a verification: own `g`, and hold no more vectors than need be."""
+
+    def model(self) -> Model | None:
+        """Newton's step at `x` from derivatives taken there, if the method has and trusts one."""
+        return None
+
+    def curvature(self) -> Curvature | None:
+        """The Hessian at `x`, if it can show a saddle."""
+        return None
+
+    def contradicts_gradient(self) -> bool:
+        """Whether more than f's own values show the given derivatives to be wrong."""
+        return False
+
+    def escape(self, negligible: float, stalled: bool) -> bool:
+        """Try the method's own way on from a point that would end the run, and say if it moved."""
+        return False
+
+    def restart(self, turn: int) -> None:
+        """Start a search without derivatives afresh, in another way at each `turn`."""
         raise NotImplementedError
 
     def observe(self) -> None:
         """Bring `x`, `f` and `g` up to date for an onlooker, without changing the run's course."""
 
     def finish(self, stop: Stop) -> Stop:
-        """A last word on a `Stop`, before the result is read. It may return another."""
+        """Get ready for the result to be read. It may add to the explanation of a failure."""
         return stop
 
     def fields(self) -> dict[str, Any]:
         """The result's fields beyond those that every method has."""
         return {}
+
+    def evaluate_start(self, x0: Array) -> None:
+        """Move to `x0`, where f must be finite."""
+        self.x = x0
+        self.f, self.g = self.objective.value_and_gradient(x0)
+        if not isfinite(self.f):
+            raise Stop(Cause.NOT_FINITE)
+
+    def fetch(self, *scalars: Scalar) -> list[float]:
+        """The scalars as floats. The same wait for the device brings `gradient_norm` up to date."""
+        space, given = self.space, self.tolerances
+        if given.gtol is None:
+            return space.floats(*scalars)
+        norm = gradient_norm(space, self.x, self.g, self.lower, self.upper, given.norm)
+        self.gradient_norm, *values = space.floats(norm, *scalars)
+        return values

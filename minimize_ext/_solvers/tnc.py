@@ -1,26 +1,64 @@
 """Truncated Newton with bounds, under the options and status codes of SciPy's TNC."""
 
+from dataclasses import dataclass
 from math import inf
 from typing import Any
 
 from .._parts import checks
-from .._parts.arrays import Array
-from .._parts.arrays.linear import norm
+from .._parts.arrays import Array, Scalar, Space
 from .._parts.hessians.curvature import Curvature
-from .._parts.lines.ray import Point
+from .._parts.hessians.scaling import jacobi
+from .._parts.lines.line_search import Wolfe
 from .._parts.problem import Problem
-from .._parts.stop import Cause, converged
-from .._parts.stopping.saddle import jacobi
+from .._parts.stop import Cause
 from .._parts.subproblems.step import Step, steepest_step
-from .._parts.subproblems.truncated_cg import Preconditioner
-from .newton_cg import TruncatedNewton
-from .solver import Spec
+from .._parts.tolerances import Tolerances, decrease, length, tolerances
+from .newton_search import NewtonSearch
+from .solver import Options, Spec
 
 _LIMITS = dict.fromkeys((Cause.ITERATIONS, Cause.EVALUATIONS, Cause.TIME), 3)
 _NO_WAY_DOWN = {Cause.STALLED: 4, Cause.BAD_GRADIENT: 4, Cause.UNBOUNDED: 6, Cause.NOT_FINITE: 6}
 
 
-class TNC(TruncatedNewton):
+@dataclass(slots=True, kw_only=True)
+class TNCOptions(Options):
+    gtol: float | None = None
+    ftol: float | None = None
+    xtol: float | None = None
+    maxCGit: int | None = None
+    eta: float | None = None
+    stepmx: float | None = None
+    scale: Any = None
+    accuracy: float | None = None
+    offset: Any = None
+    minfev: float | None = None
+    rescale: float | None = None
+    mesg_num: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("gtol", "ftol", "xtol", "maxCGit", "eta", "stepmx", "accuracy"):
+            value = checks.number(name, getattr(self, name))
+            setattr(self, name, None if value is None or value < 0 else value)
+
+    def tolerances(self) -> Tolerances:
+        def scaled_step(space: Space, before: Array, _: float, x: Array, __: float) -> Scalar:
+            return length(space, (x - before) / (1.0 if scale is None else space.asarray(scale)))
+
+        scale = self.scale
+        steps = (
+            ("ftol", self.ftol or None, decrease, 1),
+            ("xtol", self.xtol or None, scaled_step, 2),
+        )
+        return tolerances(self.gtol, inf, *steps)
+
+    def wolfe(self) -> Wolfe:
+        wolfe = Wolfe()
+        if self.eta is not None and self.eta < 1:
+            wolfe = wolfe.with_options(None, max(self.eta, 2 * wolfe.c1))
+        return wolfe._replace(c2=inf) if self.stepmx else wolfe  # which never lengthens a step
+
+
+class TNC(NewtonSearch):
     r"""Truncated Newton within bounds, from gradients alone.
 
     Variables that are heading for a bound go to it. The rest follow a rough Newton step, found by
@@ -66,38 +104,14 @@ class TNC(TruncatedNewton):
         evaluations_option="maxfun",
         status=_LIMITS | _NO_WAY_DOWN,
     )
-    state = (*TruncatedNewton.state, "small_gain")
-    needs_gtol = False
+    options_type = TNCOptions
 
-    def __init__(
-        self,
-        problem: Problem,
-        *,
-        gtol: float | None = None,
-        ftol: float | None = None,
-        xtol: float | None = None,
-        maxCGit: int | None = None,
-        eta: float | None = None,
-        stepmx: float | None = None,
-        scale: Any = None,
-        accuracy: float | None = None,
-        offset: Any = None,
-        minfev: float | None = None,
-        rescale: float | None = None,
-        mesg_num: int | None = None,
-    ) -> None:
-        self.ftol, self.xtol = _unless_negative("ftol", ftol), _unless_negative("xtol", xtol)
-        super().__init__(problem, _unless_negative("gtol", gtol), bool(self.ftol or self.xtol))
-        self.small_gain = False
-        if (most := _unless_negative("maxCGit", maxCGit)) is not None:
-            self.cg.most_steps, self.may_factorise = most, False
-        if (eta := _unless_negative("eta", eta)) is not None and eta < 1:
-            self.wolfe = self.wolfe.with_options(None, max(eta, 2 * self.wolfe.c1))
-        if stepmx := _unless_negative("stepmx", stepmx):
-            self.longest, self.wolfe = stepmx, self.wolfe._replace(c2=inf)  # never lengthen a step
-        if accuracy := _unless_negative("accuracy", accuracy):
-            self.objective.precision = max(self.space.eps, checks.fraction("accuracy", accuracy))
-        self.scale = None if scale is None else self._as_scale(scale)
+    def __init__(self, problem: Problem, options: TNCOptions) -> None:
+        super().__init__(problem, options, options.wolfe(), options.maxCGit, options.stepmx or inf)
+        self.may_factorise = options.maxCGit is None
+        if options.accuracy:
+            self.objective.coarsen(checks.fraction("accuracy", options.accuracy))
+        self.weights = None if options.scale is None else self._as_scale(options.scale) ** 2
 
     def _as_scale(self, values: Any) -> Array:
         space = self.space
@@ -109,34 +123,10 @@ class TNC(TruncatedNewton):
             )
         return scale
 
-    def preconditioner(self, curvature: Curvature, free: Array) -> Preconditioner | None:
-        return jacobi(curvature) if self.scale is None else self.scale * self.scale
-
-    def propose(self, curvature: Curvature, g: Array, free: Array) -> Step:
-        if self.cg.most_steps:
-            return TruncatedNewton.propose(self, curvature, g, free)
-        return steepest_step(self.space, g, self.reach())
-
-    def restart(self) -> None:
-        super().restart()
-        self.small_gain = False
-
-    def compare_with_tolerances(self, point: Point, step: Step, share: float) -> None:
-        telling = point.sound and step.interior and share == 1.0
-        if self.ftol:
-            self.small_gain = telling and self.f - point.f <= self.ftol
-        if self.xtol:
-            s = point.x - self.x if self.scale is None else (point.x - self.x) / self.scale
-            self.short_step = telling and norm(self.space, s) <= self.xtol
-
-    def check_tolerances(self) -> None:
-        super().check_tolerances()
-        if self.small_gain:
-            raise converged("The last step's reduction of f was within `ftol`.", 1)
-        if self.short_step:
-            raise converged("The last step was within `xtol`.", 2)
-
-
-def _unless_negative(name: str, value: Any) -> Any:
-    clean = checks.number(name, value)
-    return None if clean is None or clean < 0 else clean
+    def propose(self, curvature: Curvature, g: Array, free: Array | None) -> Step:
+        if not self.cg.most_steps:
+            return steepest_step(self.space, g, self.reach())
+        if self.may_factorise and (step := self.factorised_newton(curvature, g, free)):
+            return step
+        weights = jacobi(curvature) if self.weights is None else self.weights
+        return self.truncated_newton(curvature, g, free, weights)

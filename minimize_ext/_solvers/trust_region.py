@@ -1,24 +1,29 @@
 """The trust-region loop, and the four methods that differ only in how they find its step."""
 
+from dataclasses import dataclass
 from functools import partial
 from math import inf, isfinite, nan
 from typing import Any
 
 from .._parts import checks
+from .._parts.arrays import Array
 from .._parts.arrays.linear import inner, norm
 from .._parts.hessians.curvature import Curvature, Matrix
+from .._parts.hessians.local_model import LocalModel
 from .._parts.lines.line_search import interpolate
 from .._parts.problem import Problem
+from .._parts.report import PAIRS_UP_TO, STALLED, Lead, Model, Report
+from .._parts.state import UNSET, stored
 from .._parts.stop import Cause, Stop
 from .._parts.subproblems.dogleg import dogleg_step
 from .._parts.subproblems.exact import MOST_FACTORISATIONS, exact_step
 from .._parts.subproblems.krylov import krylov_step
 from .._parts.subproblems.step import Step, newton_step
 from .._parts.subproblems.truncated_cg import TruncatedCG
-from .second_order import SecondOrder
-from .solver import Spec
+from .._parts.tolerances import Tolerances, tolerances
+from .solver import NEWTON_SLACK, Options, Pace, Solver, Spec
 
-_MOST_TRIALS = 40
+_MOST_TRIALS, _MOST_TRIALS_ON_DIFFERENCES = 40, 8
 # Newton's step gains this multiple of its promise, or more, where f flattens like a cube or an
 # exponential. Trying twice the step then saves a sixth of the calls on CUTEst.
 _TOO_SHORT = 1.15
@@ -46,38 +51,64 @@ _PARAMETERS = """
     """
 
 
-class TrustRegion(SecondOrder):
+@dataclass(slots=True, kw_only=True)
+class TrustOptions(Options):
+    gtol: float | None = None
+    initial_trust_radius: float | None = None
+    max_trust_radius: float = inf
+    eta: float = 0.1
+    inexact: bool = True
+    subproblem_maxiter: int | None = None
+
+    def __post_init__(self) -> None:
+        self.initial_trust_radius = checks.positive(
+            "initial_trust_radius", self.initial_trust_radius
+        )
+        self.max_trust_radius = checks.number("max_trust_radius", self.max_trust_radius, 1e-300)
+        if (self.initial_trust_radius or 0) > self.max_trust_radius:
+            raise ValueError("`initial_trust_radius` must not exceed `max_trust_radius`.")
+        self.eta = checks.number("eta", self.eta, 0, 0.25)
+        self.subproblem_maxiter = checks.count("subproblem_maxiter", self.subproblem_maxiter, 1)
+
+    def tolerances(self) -> Tolerances:
+        return tolerances(checks.number("gtol", self.gtol, 0), 2, needs_gtol=True)
+
+
+class TrustRegion(Solver):
     """Minimises a quadratic model within a radius, which follows how well the model predicts f.
 
     An iteration ends when a step is accepted. A Newton step that gains clearly more than it
     promised is doubled, if that gains more still.
     """
 
+    options_type = TrustOptions
+    pace = Pace(slack=NEWTON_SLACK, checkup=100)
+    local: LocalModel = stored("local_model")
+    radius: float = stored("radius", 0.0)
+    """How far the model is trusted. Zero until the first step has set it."""
+
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         cls.__doc__ = (cls.__doc__ or "").rstrip() + _PARAMETERS
 
-    def __init__(
-        self,
-        problem: Problem,
-        *,
-        gtol: float | None = None,
-        initial_trust_radius: float | None = None,
-        max_trust_radius: float = inf,
-        eta: float = 0.1,
-        inexact: bool = True,
-        subproblem_maxiter: int | None = None,
-    ) -> None:
-        super().__init__(problem, 1e-12, gtol, 2)
-        self.initial_radius = checks.positive("initial_trust_radius", initial_trust_radius)
-        self.max_radius = checks.number("max_trust_radius", max_trust_radius, self.space.tiny)
-        if (self.initial_radius or 0) > self.max_radius:
-            raise ValueError("`initial_trust_radius` must not exceed `max_trust_radius`.")
-        self.eta = checks.number("eta", eta, 0, 0.25)
-        self.inexact = inexact
-        self.factorisations = checks.count("subproblem_maxiter", subproblem_maxiter, 1)
-        self.cg = TruncatedCG(self.space)
-        self.inner = self.blas.dot if self.blas else partial(inner, self.space)
+    def __init__(self, problem: Problem, options: TrustOptions) -> None:
+        super().__init__(problem, options)
+        self.options, self.cg = options, TruncatedCG(self.space)
+        self.local = local = LocalModel(problem, self.spec.dense)
+        self.inner = local.blas.dot if local.blas else partial(inner, self.space)
         self.reported: dict[str, Any] = {}
+
+    def start(self, x0: Array) -> None:
+        self.evaluate_start(x0)
+        slope, largest = self.fetch(self.local.steepest(x0, self.g), self.space.max_abs(self.g))
+        if not largest < inf:
+            raise Stop(Cause.NOT_FINITE)
+        self.local.set_out(slope)
+
+    def follow(self, lead: Lead) -> None:
+        self.radius = norm(self.space, lead.x - self.x)
+        self.x, self.f, self.g = lead.x, lead.f, lead.g
+        self.local.set_out(*self.fetch(self.local.steepest(self.x, self.g)))
 
     def subproblem(self, curvature: Any, radius: float) -> Step:
         """A step that lowers the model, and is no longer than `radius`."""
@@ -88,42 +119,45 @@ class TrustRegion(SecondOrder):
 
         On CUTEst, trusting Newton's step at the start saves a tenth of the calls.
         """
-        if self.initial_radius is not None and not self.progress.steps:
-            return self.initial_radius
+        if self.options.initial_trust_radius is not None and not self.local.steps:
+            return self.options.initial_trust_radius
         space = self.space
         factorised: Any = curvature if curvature.small or self.spec.dense else None
         if factorised and (step := newton_step(space, factorised.inverse(), self.g)):
             return min(step.length, space.huge**0.4)
         steepness = norm(space, self.g)
         uphill = self.g / steepness
-        bend = self.inner(uphill, curvature.product(uphill))
-        downhill_until = steepness / bend if bend > space.tiny else 0.0
-        return min(max(self.first_radius(), downhill_until), space.huge**0.4)
+        second = self.inner(uphill, curvature.product(uphill))
+        downhill_until = steepness / second if second > space.tiny else 0.0
+        return min(
+            max(self.local.first_radius(self.x, self.f, self.g), downhill_until), space.huge**0.4
+        )
 
     def longest(self) -> float:
         """The user's limit on the next step."""
-        return (not self.progress.steps and self.initial_radius) or self.max_radius
+        options = self.options
+        return (not self.local.steps and options.initial_trust_radius) or options.max_trust_radius
 
-    def descend(self) -> bool:
-        space, objective, x, f, g = self.space, self.objective, self.x, self.f, self.g
-        if not self.slope > space.tiny:
-            return self.stall()
-        curvature = self.curvature()
+    def step(self) -> Report:
+        space, objective, local = self.space, self.objective, self.local
+        x, f, g, eta = self.x, self.f, self.g, self.options.eta
+        if not local.slope > space.tiny:
+            return STALLED
+        curvature = local.at(x, g)
         if self.spec.dense and not curvature.small:
             curvature = curvature.as_matrix()
-        radius = self.radius or self.opening_radius(curvature)
-        if radius > self.max_radius:
-            radius = self.max_radius
+        radius = min(self.radius or self.opening_radius(curvature), self.options.max_trust_radius)
         noise = objective.noise(f)
-        for trials in range(_MOST_TRIALS):
+        # Differences that are too coarse make every trial fail.
+        for trials in range(_MOST_TRIALS_ON_DIFFERENCES if objective.differenced else _MOST_TRIALS):
             step = self.subproblem(curvature, radius)
             s, length, predicted, interior = step.vector, step.length, step.gain, step.interior
-            if not trials and self.is_adrift(step):
-                return self.settle()
+            if not trials and local.follows_rounding(x, f, g, step):
+                break
             if not predicted > (noise if trials else 0.0):
                 break
             trial, before = x + s, self.inner(g, s)
-            if length < 1e3 * space.eps * self.progress.size and space.xp.all(trial == x):
+            if trials > 2 and space.xp.all(trial == x):
                 break
             f_trial = objective.value(trial)
             too_short = interior and not trials and f - f_trial > _TOO_SHORT * predicted + noise
@@ -132,45 +166,52 @@ class TrustRegion(SecondOrder):
                 if -inf < (f_further := objective.value(further)) < f_trial:
                     trial, f_trial = further, f_further
                     s, length, before = s + s, 2.0 * length, 2.0 * before
-            gain, after = f - f_trial, nan
-            if self.eta * predicted - noise < gain < inf:
+            drop, after = f - f_trial, nan
+            if eta * predicted - noise < drop < inf:
                 g_trial = objective.gradient(trial, f_trial)
                 after = self.inner(g_trial, s)
                 # Where f is too coarse to show the gain, the slopes still do.
-                expected = -0.5 * (before + after)
-                ratio = (expected if -noise <= gain <= noise else gain) / predicted
-                if ratio > self.eta and isfinite(after):
+                gain = -0.5 * (before + after)
+                ratio = (gain if -noise <= drop <= noise else drop) / predicted
+                if ratio > eta and isfinite(after):
                     self.radius = next_radius(radius, length, ratio)
                     # Exact steps would roam a flat direction to any radius.
                     if self.radius > 10.0 * length and self.spec.dense:
                         self.radius = 10.0 * length
-                    self.arrive(trial, f_trial, g_trial, expected, interior or not trials, interior)
+                    self.x, self.f, self.g = trial, f_trial, g_trial
+                    gain = gain if gain > 0 else drop
+                    (steepest,) = self.fetch(local.steepest(trial, g_trial))
+                    left = local.arrive(steepest, step, gain)
                     if not interior and self.radius > radius:
-                        self.progress.quiet = 0  # only the radius kept this step small
-                    return True
-            radius = length * min(max(interpolate(-gain, -abs(before), after), 0.2), 0.5)
-            if trials == 2 and objective.sharpen(x, f, True):  # noisy differences may be to blame
-                self.g = objective.gradient(x, f)
-                self.refresh()
-                return False
+                        left = inf  # only the radius kept this step small
+                    if local.steps % 8 == 1:
+                        local.learn_scales(trial, f_trial, g_trial - g, after - before)
+                    g = g if space.n <= PAIRS_UP_TO else UNSET
+                    return Report(True, False, x, f, g, gain, left, after - before, interior)
+            radius = length * min(max(interpolate(-drop, -abs(before), after), 0.2), 0.5)
             if not radius > space.tiny:
                 break
-        return self.stall()
+        return STALLED
+
+    def model(self) -> Model | None:
+        return self.local.newton(self.x, self.g)
+
+    def curvature(self) -> Curvature | None:
+        return self.local.at(self.x, self.g) if self.local.hessian.shows_saddles else None
 
     def finish(self, stop: Stop) -> Stop:
-        stop = super().finish(stop)
-        if self.hessian.given and stop.cause is not Cause.NOT_FINITE and self.g is not None:
-            objective, for_the_run = self.objective, self.hessian.nhev
-            if stop.cause in (Cause.CONVERGED, Cause.CALLBACK) or self.f <= objective.best_f:
-                curvature = self.curvature()
-            else:
-                curvature = self.hessian.at(objective.best_x, objective.best_g)
-            self.reported = {"hess": curvature.matrix, "nhev": self.hessian.nhev}
-            self.hessian.nhev = for_the_run  # a resumed run makes this call again, and counts it
-        return stop
+        local, objective = self.local, self.objective
+        if local.hessian.given and stop.cause is not Cause.NOT_FINITE and self.g is not None:
+            x, g = self.x, self.g
+            if stop.cause not in (Cause.CONVERGED, Cause.CALLBACK) and objective.best_f < self.f:
+                x, g = objective.best_x, objective.best_g  # type: ignore[assignment]
+            known = local.known_at(g)
+            curvature = known or local.hessian.uncounted_at(x, g)
+            self.reported = {"hess": curvature.matrix, "nhev": local.hessian.nhev + (not known)}
+        return local.explain(stop)
 
     def fields(self) -> dict[str, Any]:
-        return super().fields() | self.reported
+        return {"nhev": self.local.hessian.nhev} | self.reported
 
 
 def next_radius(radius: float, length: float, ratio: float) -> float:
@@ -209,7 +250,7 @@ class TrustExact(TrustRegion):
     spec = Spec("trust_exact", "trust-exact", hessian="matrix", dense=True)
 
     def subproblem(self, curvature: Matrix, radius: float) -> Step:
-        most = self.factorisations or MOST_FACTORISATIONS
+        most = self.options.subproblem_maxiter or MOST_FACTORISATIONS
         return exact_step(curvature, self.g, radius, factorisations=most)
 
 
@@ -228,11 +269,11 @@ class TrustNCG(TrustRegion):
         if step is not None and step.length <= radius:
             return step
         # If Newton's step is known to lie outside, go all the way to the boundary.
-        tolerance = self.inner_tolerance(curvature) if step is None else self.space.eps
-        return self.cg.solve(curvature.product, self.g, self.slope, tolerance, radius)
+        tolerance = self.local.inner_tolerance(curvature) if step is None else self.space.eps
+        return self.cg.solve(curvature.product, self.g, self.local.slope, tolerance, radius)
 
 
-class TrustKrylov(TrustNCG):
+class TrustKrylov(TrustRegion):
     r"""The Lanczos trust-region method, in O(n) memory: for indefinite problems.
 
     It starts as `trust_ncg` does. Where that would stop at the boundary, it goes on to the best
@@ -245,10 +286,12 @@ class TrustKrylov(TrustNCG):
 
     def subproblem(self, curvature: Any, radius: float) -> Step:
         if curvature.small:
-            return exact_step(curvature, self.g, radius, 0.1 if self.inexact else 1e-6)
-        tolerance = self.inner_tolerance(curvature) if self.inexact else self.space.eps**0.5
-        rough = self.cg.solve(curvature.product, self.g, self.slope, tolerance, radius)
-        if rough.interior and self.inexact:
+            return exact_step(curvature, self.g, radius, 0.1 if self.options.inexact else 1e-6)
+        tolerance = (
+            self.local.inner_tolerance(curvature) if self.options.inexact else self.space.eps**0.5
+        )
+        rough = self.cg.solve(curvature.product, self.g, self.local.slope, tolerance, radius)
+        if rough.interior and self.options.inexact:
             return rough
-        step = krylov_step(curvature, self.g, radius, tolerance, not self.inexact)
+        step = krylov_step(curvature, self.g, radius, tolerance, not self.options.inexact)
         return step if step.gain > rough.gain else rough

@@ -4,9 +4,10 @@ import array_api_compat
 import numpy as np
 
 from .numpy_space import COMPILED_FROM, CompiledSpace, NumPySpace
-from .space import Array, Rule, Scalar, Space
+from .protocol import Array, Operand
+from .space import Rule, Scalar, Space
 
-__all__ = ["Array", "NumPySpace", "Rule", "Scalar", "Space", "space_of"]
+__all__ = ["Array", "NumPySpace", "Operand", "Rule", "Scalar", "Space", "space_of"]
 
 
 def space_of(x: Array) -> Space:

@@ -6,7 +6,7 @@ is several times faster on a CPU or a GPU than reducing a short last axis.
 """
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from itertools import combinations_with_replacement
 from operator import add
 from typing import Any
@@ -14,7 +14,8 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from .space import HOST_NUMBERS, Array, Space
+from .protocol import Array, Operand
+from .space import HOST_NUMBERS, Rule, Space
 
 # Up to this many rows are combined one by one, in the same order whatever the size of the batch.
 _UNROLLED_UP_TO = 32
@@ -25,12 +26,15 @@ _ENTRYWISE_UP_TO = 4
 class Columns(Space):
     """The `op` of a batch: its reductions give a number for each problem."""
 
+    vector_ndim = 2
+
     def __init__(self, single: Space) -> None:
         self.single = single
         """The space of one problem."""
         self.xp, self.device, self.dtype, self.n = single.xp, single.device, single.dtype, single.n
         self.eps, self.tiny, self.huge = single.eps, single.tiny, single.huge
         self.on_host, self.array_type = single.on_host, single.array_type
+        self.each = self
         self._constants: dict[tuple[Any, Any], Array] = {}
 
     def _array(self, value: Any, other: Any) -> Array:
@@ -50,14 +54,38 @@ class Columns(Space):
     def copy(self, a: Array) -> Array:
         return self.single.copy(a)
 
-    def minimum(self, a: Array, b: Array) -> Array:
-        return self.xp.minimum(a, self._array(b, a))
+    def minimum(self, a: Operand, b: Operand) -> Array:
+        return self.xp.minimum(self._array(a, b), self._array(b, a))
 
-    def maximum(self, a: Array, b: Array) -> Array:
-        return self.xp.maximum(a, self._array(b, a))
+    def maximum(self, a: Operand, b: Operand) -> Array:
+        return self.xp.maximum(self._array(a, b), self._array(b, a))
 
-    def where(self, condition: Array, a: Array, b: Array) -> Array:
+    def where(self, condition: Array | bool, a: Operand, b: Operand) -> Array:
+        if isinstance(condition, bool):
+            return a if condition else b  # type: ignore[return-value]
         return self.xp.where(condition, self._array(a, b), self._array(b, a))
+
+    def divide(self, a: Operand, b: Operand) -> Array:
+        return a / self._array(b, a)
+
+    def negate(self, mask: Array) -> Array:
+        return mask ^ True
+
+    def filled(self, like: Array, value: float) -> Array:
+        return self.full(like.shape[-1], value)
+
+    def floats(self, *scalars: Array) -> list[Array]:  # type: ignore[override]
+        """A batch's numbers stay where they are."""
+        return list(scalars)
+
+    def perhaps(self, mask: Array) -> bool:
+        return not self.on_host or self.any(mask)
+
+    def column(self, v: Array) -> Array:
+        return v[:, None] if v.ndim else v
+
+    def compile(self, rule: Rule) -> Callable[..., Any]:
+        return partial(rule, self)
 
     def sum(self, a: Array) -> Array:
         """The sum over the first axis."""
@@ -95,7 +123,7 @@ class Columns(Space):
         """As `flip`, in a new array that is laid out in row order."""
         flipped = self.flip(a)
         if self.on_host or array_api_compat.is_cupy_array(a):
-            return flipped.copy(order="C")
+            return flipped.copy(order="C")  # type: ignore[attr-defined]
         return self.copy(self.xp.reshape(self.xp.reshape(flipped, (-1,)), flipped.shape))
 
     def count(self, *masks: Array) -> list[int]:
@@ -106,8 +134,8 @@ class Columns(Space):
         counts = [xp.sum(xp.astype(mask, xp.int32)) for mask in masks]
         return self.single.to_host(xp.stack(counts)).tolist()
 
-    def any(self, mask: Array) -> bool:
-        return self.count(mask)[0] > 0
+    def any(self, mask: Array | bool) -> bool:
+        return mask if isinstance(mask, bool) else self.count(mask)[0] > 0
 
     def ones_where(self, mask: Array) -> Array:
         """A mask as counts."""

@@ -9,6 +9,7 @@ import cupy
 import numpy as np
 
 from .cuda_source import SYNTAX, THREADS, gather_source, rule_source
+from .protocol import Operand
 from .space import Array, Rule, Scalar, Space, inner_product
 from .tracing import Program, describe, trace
 
@@ -62,7 +63,7 @@ class CudaKernel:
 
     def __call__(self, *operands: Any) -> tuple[Any, ...]:
         n, ndarray = self.n, cupy.ndarray
-        # On short vectors this method costs more than the kernel, so kinds are told at a glance.
+        # On short vectors this method costs more than the kernel, so kinds are told by type alone.
         kinds = tuple(
             [
                 (v.dtype, v.shape, v.strides) if kind is ndarray else v if kind is bool else kind
@@ -100,7 +101,7 @@ class CuPySpace(Space):
         return cupy.ascontiguousarray(a)
 
     def to_host(self, a: Array) -> np.ndarray:
-        return a.get()
+        return a.get()  # type: ignore[attr-defined]
 
     def _fetch(self, scalars: list[Array]) -> list[float]:
         together = cupy.ndarray(len(scalars), np.float64)
@@ -116,16 +117,16 @@ class CuPySpace(Space):
         return self._kernels[rule]
 
     def copy(self, a: Array) -> Array:
-        return a.copy()
+        return a.copy()  # type: ignore[attr-defined]
 
-    def minimum(self, a: Array, b: Array) -> Array:
+    def minimum(self, a: Array, b: Operand) -> Array:
         return cupy.minimum(a, b)
 
-    def maximum(self, a: Array, b: Array) -> Array:
+    def maximum(self, a: Array, b: Operand) -> Array:
         return cupy.maximum(a, b)
 
     def dot(self, a: Array, b: Array) -> Scalar:
         # CuPy's own product of two vectors fills a temporary, then sums it.
-        if a.shape == b.shape == (self.n,) and a.flags.c_contiguous and b.flags.c_contiguous:
+        if a.shape == b.shape == (self.n,) and a.flags.c_contiguous and b.flags.c_contiguous:  # type: ignore[attr-defined]
             return self._inner_product(a, b)[0]
         return a @ b

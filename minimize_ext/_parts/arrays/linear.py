@@ -65,12 +65,6 @@ def compile_linear(space: Space, rule: Rule) -> Callable[..., Any]:
     return space.compile(_as_ordinary(rule)) if op is None else partial(rule, op)
 
 
-def scattered(space: Space) -> Array:
-    """A fixed vector with no pattern, so that no eigenvector is likely to be orthogonal to it."""
-    counts = space.asarray(space.xp.arange(1, space.n + 1, device=space.device))
-    return space.xp.sin(counts) * 437.585453 % 2 - 1
-
-
 def norm(space: Space, v: Array) -> float:
     """The 2-norm, even where the squares would overflow or vanish."""
     if space.on_host and space.n <= _BLAS_UP_TO:

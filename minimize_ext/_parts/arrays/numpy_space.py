@@ -35,6 +35,8 @@ class NumPySpace(Space):
     where: Any = staticmethod(np.where)
     keep: Any = staticmethod(np.multiply)
     dot: Any = staticmethod(np.ndarray.dot)
+    stack: Any = staticmethod(np.array)
+    diagonal: Any = staticmethod(np.ndarray.diagonal)
     matmul: Any = staticmethod(np.ndarray.dot)
 
     def __init__(self, x: np.ndarray) -> None:
@@ -51,7 +53,7 @@ class NumPySpace(Space):
         )
 
     def contiguous(self, a: Array) -> Array:
-        return np.ascontiguousarray(a)
+        return np.ascontiguousarray(a)  # type: ignore[return-value]
 
     def asarray(self, values: Any) -> Array:
         return np.asarray(values, self.dtype)
@@ -65,7 +67,7 @@ class NumPySpace(Space):
         return identity
 
     def to_host(self, a: Array) -> np.ndarray:
-        return a
+        return a  # type: ignore[return-value]
 
     def floats(self, *scalars: Scalar) -> list[float]:
         if len(scalars) == 2:  # by far the commonest, and `map` would triple its cost
@@ -73,12 +75,16 @@ class NumPySpace(Space):
             return [float(a), float(b)]
         return [*map(float, scalars)]
 
+    def any(self, mask: Array) -> bool:
+        return np.count_nonzero(mask) > 0  # type: ignore[return-value]
+
     def blend(self, condition: Array, a: Array, scratch: Array) -> Array:
-        np.putmask(scratch, condition, a)  # a third of the cost of `where` when small
+        # A third of the cost of `where` when small.
+        np.putmask(scratch, condition, a)  # type: ignore[arg-type]
         return scratch
 
     def max_abs(self, a: Array) -> Scalar:
-        magnitudes = abs(a)
+        magnitudes: Any = abs(a)
         return magnitudes.item(magnitudes.argmax())  # a third of the cost of `max` when small
 
     def compile(self, rule: Rule) -> Callable[..., Any]:
@@ -102,4 +108,4 @@ class CompiledSpace(NumPySpace):
 
     def dot(self, a: Array, b: Array) -> Scalar:
         # BLAS would wake its own threads, which then spin against the kernels' and the user's.
-        return self._inner_product(a, b)[0] if self.holds(a) and self.holds(b) else a.dot(b)
+        return self._inner_product(a, b)[0] if self.holds(a) and self.holds(b) else a.dot(b)  # type: ignore[attr-defined]

@@ -8,8 +8,10 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-Array = Any
-Scalar = Any
+from .floats import FLOATS, PerProblemOps
+from .protocol import Array, Operand
+
+Scalar = Array | float
 """A number that may still be on the device. `Space.floats` fetches it."""
 Rule = Callable[..., Any]
 """A formula `rule(op, *operands)` over whole vectors. See `Space.compile`."""
@@ -31,6 +33,9 @@ class Space:
 
     on_host = False
     """Whether reading a scalar is free."""
+    vector_ndim = 1
+    each: PerProblemOps = FLOATS
+    """Operations on the numbers that a problem has one of."""
 
     def __init__(self, x: Array) -> None:
         self.xp: Any = array_api_compat.array_namespace(x)
@@ -40,7 +45,7 @@ class Space:
         limits = self.xp.finfo(x.dtype)
         self.eps, self.tiny = float(limits.eps), float(limits.smallest_normal)
         self.huge = float(limits.max)
-        self.array_type = type(x)
+        self.array_type: type[Any] = type(x)
 
     def active(self) -> AbstractContextManager[Any]:
         """A context in which new arrays land on this space's device."""
@@ -72,9 +77,23 @@ class Space:
     def eye(self, size: int) -> Array:
         return self.xp.eye(size, dtype=self.dtype, device=self.device)
 
+    def stack(self, rows: list[Array]) -> Array:
+        return self.xp.stack(rows)
+
+    def diagonal(self, matrix: Array) -> Array:
+        return self.xp.linalg.diagonal(matrix)
+
+    def column(self, v: Array) -> Array:
+        """An entry for each variable, in the shape that broadcasts against this space's vectors."""
+        return v
+
+    def any(self, mask: Array) -> bool:
+        """Whether the mask holds anywhere. This waits for the device."""
+        return self.floats(self.xp.sum(self.xp.astype(mask, self.dtype)))[0] > 0
+
     def to_host(self, a: Array) -> np.ndarray:
         """A NumPy array with the values of `a`, which it may share memory with."""
-        return np.from_dlpack(a, device="cpu")
+        return np.from_dlpack(a, device="cpu")  # type: ignore[arg-type]
 
     def floats(self, *scalars: Scalar) -> list[float]:
         """The scalars as Python floats, all fetched in one transfer."""
@@ -124,13 +143,13 @@ class Space:
     def sqrt(self, a: Array) -> Array:
         return self.xp.sqrt(a)
 
-    def minimum(self, a: Array, b: Array) -> Array:
+    def minimum(self, a: Array, b: Operand) -> Array:
         return self.xp.minimum(a, self.asarray(b))
 
-    def maximum(self, a: Array, b: Array) -> Array:
+    def maximum(self, a: Array, b: Operand) -> Array:
         return self.xp.maximum(a, self.asarray(b))
 
-    def where(self, condition: Array, a: Array, b: Array) -> Array:
+    def where(self, condition: Array, a: Operand, b: Operand) -> Array:
         return self.xp.where(condition, self.asarray(a), self.asarray(b))
 
     def blend(self, condition: Array, a: Array, scratch: Array) -> Array:

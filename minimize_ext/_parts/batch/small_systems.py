@@ -12,9 +12,10 @@ class Factored:
 
     def __init__(self, op: Columns, matrices: Array, shifts: Array) -> None:
         self.op, self.pivots, self.columns = op, [], []
-        for k in range(op.n):
+        size = shifts.shape[0]
+        for k in range(size):
             self.pivots.append(op.maximum(matrices[0, 0, :], 0.0) + shifts[k, :])
-            if k < op.n - 1:
+            if k < size - 1:
                 self.columns.append(column := matrices[1:, 0, :] / self.pivots[-1])
                 matrices = matrices[1:, 1:, :] - column[:, None, :] * matrices[1:, 0, :]
 

@@ -7,11 +7,15 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from ..arrays import Array, Space
-from ..box import project
+from ..box import project, room_along, step_inside
 
 # The first edges, as a share of each variable's size. On CUTEst, 0.1 takes 15% more calls.
 # A round share would put trial points exactly on zero, where many functions are singular.
 FIRST_EDGE = 0.61
+# A first edge should change f by between these multiples of |f|. Otherwise x0 has misled.
+FIRST_RESPONSE = 1e-4, 1e8
+# Until f is finite at a new vertex, these multiples of its edge are tried in turn.
+RETREATS = (1.0, -1.0, 0.1, -0.1, 1e-3, -1e-3, 1e-6, -1e-6)
 
 
 class Coefficients(NamedTuple):
@@ -35,16 +39,32 @@ def coefficients(n: int, adaptive: bool = True) -> Coefficients:
     return Coefficients(1.0, 1 + 2 / n, contract, -contract, 1 - 1 / n)
 
 
-def axis_steps(op: Space, x: Array, edges: Array, lower: Array, upper: Array) -> Array:
-    """x with every variable moved by its edge: backwards if a bound leaves more room that way."""
-    if lower is not None:
-        ahead, behind = (project(op, x + sign * edges, lower, upper) for sign in (1, -1))
-        return op.where(abs(ahead - x) < 0.999 * abs(behind - x), behind, ahead)
-    return x + edges
+def vertex_along(
+    op: Space,
+    x: Array,
+    edge: Array,
+    axis: int,
+    spare: Any,
+    lower: Array | None,
+    upper: Array | None,
+) -> Array:
+    """x plus or minus `edge`, as the bounds allow. An edge of zero gives way to a `spare` one."""
+    on_axis = op.column(op.xp.arange(op.n, device=op.device)) == axis
+    edge = op.where(on_axis & (edge == 0), spare, edge)
+    if lower is None:
+        return x + edge
+    ahead, behind = (room_along(op, x, way, lower, upper) for way in (edge, -edge))
+    edge = op.each.where((ahead < 1) & (behind > ahead), -edge, edge)
+    return step_inside(op, x, edge, lower, upper)
 
 
 def trial_point(
-    op: Space, centroid: Array, worst: Array, coefficient: Any, lower: Array, upper: Array
+    op: Space,
+    centroid: Array,
+    worst: Array,
+    coefficient: Any,
+    lower: Array | None,
+    upper: Array | None,
 ) -> Array:
     """A point on the line from the worst vertex through the centroid of the others."""
     return project(op, centroid + coefficient * (centroid - worst), lower, upper)

@@ -10,10 +10,11 @@ from math import sqrt
 import numpy as np
 from scipy.linalg.lapack import dgetrf, dgetri
 
-from ..state import Stateful
+from ..state import Stateful, stored
 
 # How much of the record of curvature survives each step.
 _MEMORY = 0.84
+_EMPTY = np.empty(0)
 
 
 class SimplexModel(Stateful):
@@ -22,21 +23,19 @@ class SimplexModel(Stateful):
     Derivatives and steps are in units of `scale`, and are taken at the first vertex, the centre.
     """
 
-    host_state = (
-        *("points", "values", "scale", "hessians", "edges", "inverse", "gradients"),
-        *("predicted", "observed", "rises"),
-    )
-
-    def __init__(self) -> None:
-        nothing = np.empty(0)
-        self.points = self.values = self.scale = self.edges = nothing
-        self.gradients = self.hessians = nothing
-        self.rises = nothing
-        """The change of each function along each edge."""
-        self.inverse = nothing
-        """Of `edges`: column i is the gradient of the linear function that is 1 at vertex i + 1."""
-        self.predicted = self.observed = nothing
-        """The size of each function's curvature over the last few steps."""
+    points: np.ndarray = stored("points", _EMPTY, on_host=True)
+    values: np.ndarray = stored("values", _EMPTY, on_host=True)
+    scale: np.ndarray = stored("scale", _EMPTY, on_host=True)
+    gradients: np.ndarray = stored("gradients", _EMPTY, on_host=True)
+    hessians: np.ndarray = stored("hessians", _EMPTY, on_host=True)
+    edges: np.ndarray = stored("edges", _EMPTY, on_host=True)
+    rises: np.ndarray = stored("rises", _EMPTY, on_host=True)
+    """The change of each function along each edge."""
+    inverse: np.ndarray = stored("inverse", _EMPTY, on_host=True)
+    """Of `edges`: column i is the gradient of the linear function that is 1 at vertex i + 1."""
+    predicted: np.ndarray = stored("predicted", _EMPTY, on_host=True)
+    observed: np.ndarray = stored("observed", _EMPTY, on_host=True)
+    """The size of each function's curvature over the last few steps."""
 
     def begin(
         self, points: np.ndarray, values: np.ndarray, scale: np.ndarray, hessians: np.ndarray
@@ -54,11 +53,11 @@ class SimplexModel(Stateful):
             raise np.linalg.LinAlgError("The simplex is flat.")
         self.inverse = dgetri(factors, pivots)[0]
         self.points, self.values, self.scale, self.hessians = points, values, scale, hessians
-        bends = np.vecdot(edges @ hessians, edges * 0.5)
+        second_order = np.vecdot(edges @ hessians, edges * 0.5)
         self.edges, self.rises = edges, values[1:] - values[0]
-        self.gradients = (self.rises.T - bends).dot(self.inverse.T)
+        self.gradients = (self.rises.T - second_order).dot(self.inverse.T)
 
-    def bends(self, step: np.ndarray) -> np.ndarray:
+    def second_order(self, step: np.ndarray) -> np.ndarray:
         """What curvature adds to each function over a step."""
         return (self.hessians @ step).dot(step) * 0.5
 
@@ -102,7 +101,7 @@ class SimplexModel(Stateful):
     ) -> np.ndarray:
         """The Hessians that also explain `values`, at the step that is `shares` of the edges."""
         edges, hessians = self.edges, self.hessians
-        # Of all quadratics that vanish at the vertices but not at the step, this bends least.
+        # Of all quadratics that vanish at the vertices but not at the step, this curves least.
         shape = step[:, None] * step - (edges.T * shares).dot(edges)
         size = sqrt(np.vdot(shape, shape))
         if not size > 1e-4 * step.dot(step):
@@ -128,11 +127,11 @@ class SimplexModel(Stateful):
         sizes = abs(self.values).max(axis=0)
         return bool(((abs(values) > 1e6 * sizes) & (sizes > 0)).any())
 
-    def worst_vertex(self, farthest: float, flattest: float) -> int | None:
-        """A vertex too far from the centre, or else one too close to the opposite face."""
+    def worst_vertex(self, farthest: float, flattest: float) -> int:
+        """A vertex too far from the centre, or else one too close to the opposite face; else 0."""
         distances = abs(self.edges).ravel()
         if distances[far := int(distances.argmax())] > farthest:
             return 1 + far // len(self.edges)
         steepness = np.vecdot(self.inverse.T, self.inverse.T)
         flat = int(steepness.argmax())
-        return 1 + flat if steepness[flat] * flattest * flattest > 1 else None
+        return 1 + flat if steepness[flat] * flattest * flattest > 1 else 0

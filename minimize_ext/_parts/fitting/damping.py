@@ -6,15 +6,19 @@ is a `Space` for arrays, and `FLOATS` for Python numbers.
 """
 
 from math import inf
-from typing import Any
+
+from ..arrays import Array, Space
+from ..arrays.floats import Each, PerProblemOps
 
 # On NIST's regressions, 1e-2 takes a seventh more calls, and 1e-4 goes astray more often.
 FIRST_DAMPING = 1e-3
-# This leaves each variable within 1e-5 * sqrt(m) standard errors of its best value.
-_FTOL = 1e-10
+# With a weight of more than this many times its column, even no damping would hold a variable.
+_MOST_REMEMBERED = 1e8
+# A share of f that damping may have cut a real gain down to.
+_SLIGHT = 1e-8
 
 
-def guarded_norms(op: Any, norms: Any, x: Any, size: Any, slope: Any) -> Any:
+def guarded_norms(op: Space, norms: Array, x: Array, size: Each, slope: Each) -> Array:
     """Column norms for `column_scale`, raised so that the damping also resists relative change.
 
     `size` is the largest of ``norms * abs(x)``, and `slope` is |r| / |x|, or zero at the origin.
@@ -25,58 +29,39 @@ def guarded_norms(op: Any, norms: Any, x: Any, size: Any, slope: Any) -> Any:
     return op.minimum(op.maximum(norms, wanted), norms * 1e3)
 
 
-def has_leapt(norms: Any, before: Any, step: Any, peak: Any) -> Any:
+def has_leapt(norms: Array, before: Array, step: Array, peak: Array) -> Array:
     """Whether a variable moved further than its `peak` size, to where its column has vanished."""
     return (norms < 1e-3 * before) & (abs(step) > peak)
 
 
-def column_scale(op: Any, norms: Any, previous: Any) -> Any:
+def column_scale(op: Space, norms: Array, previous: Array) -> Array:
     """The weight of each variable in the damping, from the norms of the Jacobian's columns.
 
     It remembers a larger `previous` scale (zero at first) for a while, or else a variable that
     the residuals have ceased to feel would be free to run away.
     """
-    return op.maximum(norms, 0.5 * previous)
+    return op.maximum(norms, op.minimum(0.5 * previous, _MOST_REMEMBERED * norms))
 
 
-def gain_ratio(op: Any, gain: Any, promised: Any) -> Any:
+def gain_ratio(op: PerProblemOps, gain: Each, promised: Each) -> Each:
     """The fall of f over the fall that the model `promised`; -9 if that is lower, or is NaN."""
     ratio = gain / op.where(promised > 0, promised, 1.0)
     return op.where((promised > 0) & (ratio > -9), ratio, -9.0)
 
 
-def next_damping(op: Any, damping: Any, ratio: Any, stiffness: Any) -> Any:
+def next_damping(op: PerProblemOps, damping: Each, ratio: Each, curvature: Each) -> Each:
     """The damping after a trial with this gain ratio. The trial is kept if `ratio` is positive.
 
-    `stiffness` is the damped model's curvature along the step, ``-g's / |scale * s|²``. The factor
+    `curvature` is the damped model's curvature along the step, ``-g's / |scale * s|²``. The factor
     (Nielsen 1999) applies to that, so that a failure shortens the step even from no damping at all.
     """
     miss = op.minimum(ratio, 1.0) * 2 - 1
     factor = op.where(ratio > 0, op.maximum(1 - miss * miss * miss, 0.2), 2 - ratio / 3)
     # Where the model is exact, as in a linear problem, damping only wastes iterations.
     least = damping * op.minimum(op.maximum(abs(1 - ratio), 1e-6), 0.1)
-    return op.maximum(damping + (factor - 1) * stiffness, least)
+    return op.maximum(damping + (factor - 1) * curvature, least)
 
 
-def relative_step(op: Any, step: Any, x: Any, peak: Any, tiny: float) -> Any:
-    """Each entry of a step as a share of its variable, whose largest size so far is `peak`."""
-    return abs(step) / (op.maximum(abs(x), 1e-4 * peak) + tiny)
-
-
-def is_slight(gain: Any, f: Any, noise: Any) -> Any:
+def is_hidden(damped: Each, f: Each, noise: Each) -> Each:
     """Whether a damped step promises so little that the undamped one should be looked at."""
-    return gain <= _FTOL * f + 100 * noise
-
-
-def is_fitted(gain: Any, f: Any, fallen: Any, stride: Any, noise: Any, eps: float) -> Any:
-    """Whether an undamped step promises too little to matter, whatever the units of f and x.
-
-    `gain` is the fall of f that it promises, `stride` its largest `relative_step`, `fallen` the
-    whole run's fall, and `noise` the rounding error of f.
-    """
-    ftol, xtol = max(_FTOL, eps), max(1e-5, 2 * eps**0.5)
-    # A variable whose best value is zero has no size to measure its step by.
-    finest = 1e-4 * ftol
-    return ((gain <= ftol * f + noise) & (stride <= xtol)) | (
-        (gain <= finest * f) & (gain <= finest * fallen)
-    )
+    return damped <= _SLIGHT * f + 100 * noise

@@ -2,7 +2,7 @@
 
 from copy import copy
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..arrays import Array
 from ..box import Box, limits_of, project
@@ -36,16 +36,15 @@ class Step(NamedTuple):
     """The fall of the model."""
     free_gain: float
     """The fall if no bound were in the way, which unlike `promised` is small only at the end."""
-    stiffness: float
-    fit: Any
+    curvature: float
+    fit: DirectFit | IterativeFit
     """The linear solver that gave it."""
 
 
-def held_variables(box: Box | None, point: FitPoint) -> Array:
+def held_variables(box: Box | None, x: Array, g: Array) -> Array | None:
     """The variables that are on a bound and not drawn away from it; None without bounds."""
     if box is None:
         return None
-    x, g = point.x, point.g
     return ((x == box.lower) & (g >= 0)) | ((x == box.upper) & (g <= 0))
 
 
@@ -61,7 +60,7 @@ class FitModel:
         problem: Problem,
         point: FitPoint,
         previous_scale: Array,
-        x_scale: Array,
+        x_scale: Array | None,
         caution: float,
     ) -> None:
         space, x = problem.space, point.x
@@ -84,10 +83,10 @@ class FitModel:
         if x_scale is None:
             slope = (2 * point.f / squared_x) ** 0.5 if squared_x else 0.0
             norms = guarded_norms(space, norms, x, largest, slope)
-            self.scale = column_scale(space, norms, previous_scale)
+            self.scale: Array = column_scale(space, norms, previous_scale)
         else:
             self.scale = space.max_abs(norms * x_scale) / x_scale
-        self.held = held_variables(self.box, point)
+        self.held = held_variables(self.box, x, point.g)
         self.fit = self._linear_fit(self.held)
 
     def step(self, damping: float, tolerance: float) -> Step:
@@ -95,11 +94,11 @@ class FitModel:
         space, x = self.space, self.point.x
         s = self.fit.solve(self.r, damping, tolerance)
         target, change, scaled = x + s, self.jacobian.times(s), s * self.scale
-        slope, bend, length = space.floats(
+        slope, square, length = space.floats(
             space.dot(self.point.g, s), space.dot(change, change), space.dot(scaled, scaled)
         )
-        gain, stiffness = -slope - bend / 2, damping + (bend / length if length else 1.0)
-        step = Step(target, s, change, slope, gain, gain, stiffness, self.fit)
+        gain, curvature = -slope - square / 2, damping + (square / length if length else 1.0)
+        step = Step(target, s, change, slope, gain, gain, curvature, self.fit)
         return step if self.box is None else self._within_bounds(step, damping, tolerance)
 
     def holding(self, mask: Array) -> "FitModel":
@@ -109,7 +108,7 @@ class FitModel:
         model.fit = self._linear_fit(model.held)
         return model
 
-    def improve(self, step: Step, trial: FitPoint, gain: float, damping: float) -> Array:
+    def improve(self, step: Step, trial: FitPoint, gain: float, damping: float) -> Array | None:
         """A point that should gain clearly more than `trial` did, or None.
 
         The residuals at the end of the step show how they curve along it. Either that part is
@@ -122,13 +121,13 @@ class FitModel:
             change = change * self.weights
         s = step.fit.solve(change - step.change, damping, 0.1)
         more, scaled, whole = self.jacobian.times(s), s * self.scale, step.s * self.scale
-        slope, bend, length, whole_length = space.floats(
+        slope, square, length, whole_length = space.floats(
             space.dot(self.r + change, more),
             space.dot(more, more),
             space.dot(scaled, scaled),
             space.dot(whole, whole),
         )
-        by_curving = gain - slope - bend / 2 if length < _MOST_CURVING**2 * whole_length else gain
+        by_curving = gain - slope - square / 2 if length < _MOST_CURVING**2 * whole_length else gain
         bulge = max(-step.slope - gain, -step.slope / 8)
         share = -step.slope / (2 * bulge)
         by_stretching = -step.slope * share / 2 if gain > 0 else gain
@@ -137,7 +136,7 @@ class FitModel:
         x = step.x + s if by_curving > by_stretching else self.point.x + step.s * share
         return project(space, x, *limits_of(self.box))
 
-    def _linear_fit(self, held: Array) -> Any:
+    def _linear_fit(self, held: Array | None) -> DirectFit | IterativeFit:
         if isinstance(self.jacobian, DenseJacobian):
             return DirectFit(self.space, self.jacobian, self.scale, held)
         return IterativeFit(self.problem, self.jacobian, self.scale, held)
@@ -150,14 +149,14 @@ class FitModel:
             x = project(space, target, *limits)
             s = x - point.x
             change = self.jacobian.times(s)
-            slope, bend, cut = space.floats(
+            slope, square, cut = space.floats(
                 space.dot(point.g, s), space.dot(change, change), space.max_abs(x - target)
             )
-            promised = -slope - bend / 2
-            steps.append(Step(x, s, change, slope, promised, free.free_gain, free.stiffness, fit))
+            promised = -slope - square / 2
+            steps.append(Step(x, s, change, slope, promised, free.free_gain, free.curvature, fit))
             if not cut or len(steps) > _MOST_PASSES:
                 return max(steps, key=lambda step: step.promised)
-            held = held | (x != target)
+            held = held | (x != target)  # type: ignore[operator]
             fit = self._linear_fit(held)
             rest = fit.solve(self.r + self.jacobian.times(space.keep(s, held)), damping, tolerance)
             target = space.where(held, x, point.x + rest)

@@ -11,7 +11,7 @@ from ..subproblems.truncated_cg import TruncatedCG
 from .jacobians import DenseJacobian, Jacobian
 
 
-def _inverse(space: Space, scale: Array, held: Array) -> Array:
+def _inverse(space: Space, scale: Array, held: Array | None) -> Array:
     return 1 / space.where(scale == 0 if held is None else held | (scale == 0), inf, scale)
 
 
@@ -22,10 +22,10 @@ class DirectFit:
     many digits the singular values of J are computed instead.
     """
 
-    def __init__(self, space: Space, jacobian: Jacobian, scale: Array, held: Array) -> None:
+    def __init__(self, space: Space, jacobian: Jacobian, scale: Array, held: Array | None) -> None:
         xp = space.xp
         self.space, self.jacobian = space, jacobian
-        self.left: Array = None
+        self.left: Array | None = None
         """J times `basis`, if it came from the singular vectors."""
         inverse = _inverse(space, scale, held)
         column = inverse[:, None]
@@ -55,7 +55,9 @@ class DirectFit:
 class IterativeFit:
     """Conjugate gradients on the normal equations with a unit diagonal, in O(m + n) memory."""
 
-    def __init__(self, problem: Problem, jacobian: Jacobian, scale: Array, held: Array) -> None:
+    def __init__(
+        self, problem: Problem, jacobian: Jacobian, scale: Array, held: Array | None
+    ) -> None:
         self.space, self.objective = problem.space, problem.objective
         self.jacobian, self.scale, self.held = jacobian, scale, held
 
@@ -81,7 +83,7 @@ class IterativeFit:
 
 
 def covariance(
-    space: Space, jacobian: Jacobian, held: Array, squares: float, accuracy: float
+    space: Space, jacobian: Jacobian, held: Array | None, squares: float, accuracy: float
 ) -> Array:
     """The inverse of J'J, times `squares` over the degrees of freedom.
 

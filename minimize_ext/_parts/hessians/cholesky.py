@@ -12,14 +12,14 @@ from scipy.linalg import lapack
 from scipy.sparse import csc_array, diags_array
 from scipy.sparse.linalg import splu
 
-from ..arrays import Array, Space
+from ..arrays import Array, Operand, Space
 
 Solve = Callable[[Array], Array]
 
 _LAPACK = {"d": (lapack.dpotrf, lapack.dpotrs), "f": (lapack.spotrf, lapack.spotrs)}
 
 
-def factor_on_host(matrix: np.ndarray, shift: Any) -> Solve | None:
+def factor_on_host(matrix: np.ndarray, shift: Operand | None) -> Solve | None:
     factor, solve = _LAPACK[matrix.dtype.char]
     if shift is not None:
         matrix = matrix.copy()
@@ -29,7 +29,7 @@ def factor_on_host(matrix: np.ndarray, shift: Any) -> Solve | None:
     return None if failed else lambda b: solve(lower, b, True)[0]
 
 
-def factor_on_device(space: Space, matrix: Array, shift: Any) -> Solve | None:
+def factor_on_device(space: Space, matrix: Array, shift: Operand | None) -> Solve | None:
     xp = space.xp
     if shift is not None:
         matrix = matrix + space.eye(space.n) * shift
@@ -51,7 +51,7 @@ def factor_on_device(space: Space, matrix: Array, shift: Any) -> Solve | None:
     return lambda b: (inverse @ b) @ inverse
 
 
-def factor_sparse(matrix: Any, shift: Any) -> Solve | None:
+def factor_sparse(matrix: Any, shift: Operand | None) -> Solve | None:
     """With its pivots kept on the diagonal, LU is Cholesky's factorisation but for a scaling."""
     if shift is not None:
         matrix = matrix + diags_array(np.full(matrix.shape[0], shift, matrix.dtype))

@@ -1,12 +1,12 @@
 """The Hessian at one point, as products, a dense matrix or a sparse one."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from scipy.sparse import diags_array
 
-from ..arrays import Array, Space
-from ..arrays.linear import scattered
+from ..arrays import Array, Operand, Space
+from ..patterns import scattered
 from .cholesky import Solve, factor_on_device, factor_on_host, factor_sparse
 
 Product = Callable[[Array], Array]
@@ -58,7 +58,11 @@ class Matrix(Curvature):
 
     _unshifted: tuple[Solve | None] | None = None
 
-    def factor(self, shift: Any) -> Solve | None:
+    if TYPE_CHECKING:
+
+        def diagonal(self) -> Array: ...
+
+    def factor(self, shift: Operand | None) -> Solve | None:
         """Solves with H + diag(shift), or None unless that is positive definite."""
         raise NotImplementedError
 
@@ -88,13 +92,12 @@ class Matrix(Curvature):
 class Dense(Matrix):
     def __init__(self, space: Space, matrix: Array) -> None:
         self.space, self.matrix, self.small = space, matrix, space.n <= SMALL
-        self.product = matrix.dot if space.on_host else matrix.__matmul__
+        self.product = matrix.dot if space.on_host else matrix.__matmul__  # type: ignore[attr-defined]
 
     def diagonal(self) -> Array:
-        space = self.space
-        return self.matrix.diagonal() if space.on_host else space.xp.linalg.diagonal(self.matrix)
+        return self.space.diagonal(self.matrix)
 
-    def factor(self, shift: Any) -> Solve | None:
+    def factor(self, shift: Operand | None) -> Solve | None:
         if self.space.on_host:
             return factor_on_host(self.matrix, shift)
         return factor_on_device(self.space, self.matrix, shift)
@@ -111,10 +114,32 @@ class Sparse(Matrix):
     def __init__(self, space: Space, matrix: Any) -> None:
         super().__init__(space, matrix.dot, matrix)
 
-    def factor(self, shift: Any) -> Solve | None:
+    def factor(self, shift: Operand | None) -> Solve | None:
         return factor_sparse(self.matrix, shift)
 
     def restricted(self, free: Array, fill: float = 1.0) -> "Sparse":
         kept = self.space.asarray(free)
         mask = diags_array(kept, format="csr")
         return Sparse(self.space, mask @ self.matrix @ mask + diags_array((1 - kept) * fill))
+
+
+class Hessian(Protocol):
+    """Gives the Hessian at one point after another."""
+
+    nhev: int
+    """The calls of the user's `hess` or `hessp`."""
+    shows_saddles: bool
+    """Whether it is worth looking for negative curvature at the end of a run."""
+    exact: bool
+    """Whether it comes from the user or from autograd, and not from differences or updates."""
+    given: bool
+    """Whether the user's function returns the Hessian itself."""
+
+    def at(self, x: Array, g: Array) -> Curvature:
+        """The Hessian at `x`, where the gradient is `g`."""
+
+    def uncounted_at(self, x: Array, g: Array) -> Curvature:
+        """The same, for a result. A resumed run makes this call again, and counts it."""
+
+    def guarded(self, function: Callable[[Array], Any], source: str) -> Product:
+        """The user's function of one vector, timed, checked and called on a copy."""

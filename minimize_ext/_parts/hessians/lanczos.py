@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from math import inf
-from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
-from ..arrays import Array, NumPySpace, Space
+from ..arrays import Array, NumPySpace, Operand, Space
 from ..arrays.linear import norm
 from .cholesky import Solve
 from .curvature import Matrix, Product
@@ -56,7 +55,7 @@ class Tridiagonal(Matrix):
     def norm_bound(self) -> float:
         return self.bound
 
-    def factor(self, shift: Any) -> Solve | None:
+    def factor(self, shift: Operand | None) -> Solve | None:
         main = self.main if shift is None else self.main + shift
         pivots, multipliers, failed = lapack.dpttrf(main, self.side)
         return None if failed else lambda b: lapack.dpttrs(pivots, multipliers, b)[0]

@@ -4,8 +4,7 @@ import sys
 from collections.abc import Callable
 from math import inf, nan
 
-from ..stop import Cause, Stop
-from ..stopping.progress import is_unbounded
+from ..stop import Cause, Stop, is_unbounded
 
 Curve = Callable[[float], float]
 """A function of one variable. NaN counts as higher than any number. It may raise `Stop`."""

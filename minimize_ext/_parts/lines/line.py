@@ -9,7 +9,7 @@ from ..problem import Problem
 from ..stop import Cause, Stop
 
 
-def along(op: Space, x: Array, d: Array, t: float, lower: Array, upper: Array) -> Any:
+def along(op: Space, x: Array, d: Array, t: float, lower: Array | None, upper: Array | None) -> Any:
     return (project(op, x + t * d, lower, upper),)
 
 

@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 
 from .. import checks
 
+# Where f is concave a step grows by the first factor, and once it is long by the second.
+_GROWTH, _BOLD_GROWTH, _BOLD_FROM = 4.0, 30.0, 50.0
+
 Line = Callable[[float], tuple[float, float]]
 """`line(t)` gives the value and slope at t. Where f has risen, the slope may be NaN."""
 
@@ -88,8 +91,8 @@ def wolfe_search(
 def _extrapolate(before: float, slope_before: float, t: float, slope: float) -> float:
     """Where the slope would reach zero at its present rate, within reason."""
     rise = slope - slope_before
-    if rise < 1e-3 * slope_before:  # concave: there is no telling how far it goes
-        return 30 * t
+    if rise < 1e-3 * slope_before:  # concave: a leap could land on a plateau beyond the minimum
+        return (_BOLD_GROWTH if t > _BOLD_FROM else _GROWTH) * t
     reach = t - slope * (t - before) / rise if rise > 0 else inf
     return min(max(reach, 1.5 * t), 100 * t)
 
@@ -99,17 +102,17 @@ def interpolate(change: float, start: float, end: float) -> float:
 
     `start` is negative. `end` may be NaN, and `change` too.
     """
-    bend = change - start  # height above the tangent
-    if not 0 < bend < inf:
+    height = change - start  # above the tangent
+    if not 0 < height < inf:
         return 0.25
-    parabola = -start / (2 * bend)
+    parabola = -start / (2 * height)
     if not isfinite(end):
         return max(parabola, 0.01)
-    power = (end - start) / bend
+    power = (end - start) / height
     if power > 3 and end > 0:
-        # Steeper than a cubic can follow: fit start * t + bend * t**power.
+        # Steeper than a cubic can follow: fit start * t + height * t**power.
         return (start / (start - end)) ** (1 / (power - 1))
-    quadratic, cubic = 3 - power, power - 2  # coefficients, in units of `bend`
+    quadratic, cubic = 3 - power, power - 2  # coefficients, in units of `height`
     discriminant = quadratic * quadratic + 6 * cubic * parabola
     if discriminant < 0 or (denominator := quadratic + sqrt(discriminant)) <= 0:
         return parabola

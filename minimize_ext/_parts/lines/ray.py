@@ -1,6 +1,5 @@
 """The objective along a direction, bent along the bounds where it meets them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import inf, nan
@@ -10,7 +9,12 @@ from ..arrays import Array, Space
 from ..arrays.linear import compile_linear
 from ..box import limits_of, project
 from ..problem import Problem
+from ..state import UNSET
 from .line_search import Wolfe, wolfe_search
+
+# A trial is moved to its parabola's minimum if that is this far off, but not by over this factor.
+_NEAR_ENOUGH, _MOST_REFINED = 0.2, 4.0
+_USUAL_C1 = Wolfe().c1
 
 
 @dataclass(slots=True)
@@ -30,7 +34,9 @@ class Point:
     """Whether the step was as long as it should be, so that a small gain means something."""
 
 
-def advance(op: Space, x: Array, d: Array, t: float, lower: Array, upper: Array) -> Any:
+def advance(
+    op: Space, x: Array, d: Array, t: float, lower: Array | None, upper: Array | None
+) -> Any:
     trial = project(op, x + t * d, lower, upper)
     return trial, op.copy(trial)
 
@@ -40,7 +46,14 @@ def read_slope(op: Space, g: Array, d: Array) -> Any:
 
 
 def read_bent_slopes(
-    op: Space, g: Array, d: Array, trial: Array, x: Array, g0: Array, lower: Array, upper: Array
+    op: Space,
+    g: Array,
+    d: Array,
+    trial: Array,
+    x: Array,
+    g0: Array,
+    lower: Array,
+    upper: Array,
 ) -> Any:
     step = trial - x
     onward = op.keep(d, (trial > lower) & (trial < upper))
@@ -57,19 +70,30 @@ class Ray:
         self.lower, self.upper = limits_of(problem.box)
         self.advance, self.read_slope = space.compile(advance), compile_linear(space, read_slope)
         self.read_bent_slopes = space.compile(read_bent_slopes)
-        self.ready: Sequence[Array] = ()
-        """The first trial and a copy of it, from a solver that has them at hand.
-
-        The straight line to it must lie within the bounds.
-        """
+        self.refines = problem.objective.differenced and space.n > 1
         self._last: Any = None
 
     def search(
-        self, x: Array, f: float, g: Array, d: Array, slope: float, wolfe: Wolfe, t: float = 1.0
+        self,
+        x: Array,
+        f: float,
+        g: Array,
+        d: Array,
+        slope: float,
+        wolfe: Wolfe,
+        t: float = 1.0,
+        ready: list[Array] | None = None,
     ) -> Point | None:
-        """A lower point along `d`, whose product with `g` is `slope`; None if none was found."""
+        """A lower point along `d`, whose product with `g` is `slope`; None if none was found.
+
+        `ready` holds the first trial and a copy of it, from a solver that has them at hand, and is
+        emptied. The straight line to that trial must lie within the bounds.
+        """
         c1, c2, strong, _ = wolfe
-        first = f_t, slope_t = self._try(x, f, g, d, slope, c2, t)
+        value = None
+        if self.refines and c1 <= _USUAL_C1:  # with a stricter one, the user decides on the steps
+            t, ready, value = self._refine(x, f, d, slope, t, ready)
+        first = f_t, slope_t = self._try(x, f, g, d, slope, c2, t, ready, value)
         # Most searches end at once, and this spares them the general one's bookkeeping.
         most = -c2 * slope if strong else inf
         if not (-inf < f_t <= f + c1 * t * slope and c2 * slope <= slope_t < most):
@@ -84,22 +108,53 @@ class Ray:
         point, self._last = self._last, None
         return point
 
+    def _refine(
+        self, x: Array, f: float, d: Array, slope: float, t: float, ready: list[Array] | None
+    ) -> tuple[float, list[Array], float]:
+        """A better first trial from a parabola, as a value is cheap beside a differenced gradient.
+
+        Returns the step, with the point and its value.
+        """
+        objective = self.objective
+        trial = (ready or self.advance(x, d, t, self.lower, self.upper))[0]
+        value = objective.value(trial)
+        if ready:
+            ready.clear()
+        rise = value - f - t * slope
+        if 100 * objective.noise(f) < rise < -t * slope:
+            share = min(-t * slope / (2 * rise), _MOST_REFINED)
+            if abs(share - 1) > _NEAR_ENOUGH:
+                other = self.advance(x, d, t * share, self.lower, self.upper)[0]
+                if (lower := objective.value(other)) < value:
+                    return t * share, [other, UNSET], lower
+        return t, [trial, UNSET], value
+
     def _try(
-        self, x: Array, f0: float, g0: Array, d: Array, slope0: float, c2: float, t: float
+        self,
+        x: Array,
+        f0: float,
+        g0: Array,
+        d: Array,
+        slope0: float,
+        c2: float,
+        t: float,
+        ready: list[Array] | None = None,
+        value: float | None = None,
     ) -> tuple[float, float]:
-        objective, lower, ready = self.objective, self.lower, self.ready
+        objective, lower = self.objective, self.lower
         # On a device, a second look at the gradient would cost a second wait.
-        straight = lower is None or (ready and self.on_host)
+        straight = lower is None or (bool(ready) and self.on_host and not self.refines)
         self._last = None
         trial, spare = ready or self.advance(x, d, t, lower, self.upper)
-        self.ready = ready = ()
+        if ready:
+            ready.clear()
         if objective.differenced:
-            f = objective.value(trial)
+            f = objective.value(trial) if value is None else value
             if not -inf < f <= f0 + objective.noise(f0):  # not worth the price of a gradient
                 return f, nan
             g = objective.gradient(trial, f)
         else:
-            f, g = objective.borrow(trial, spare)
+            f, g = objective.borrow(trial, spare)  # type: ignore[assignment]
         del spare
         if straight:
             g, slope = self.read_slope(g, d)

@@ -16,7 +16,7 @@ from typing import Any
 from ..arrays import Array, Scalar, Space
 from ..arrays.linear import Linear, compile_linear
 from ..lines.ray import Point
-from ..state import Stateful
+from ..state import Stateful, stored
 
 # A pair is made conjugate only if s'q and p'y agree this well, as on a quadratic they must.
 # On 140 CUTEst problems that takes the calls from 0.76 of SciPy's to 0.60, before any scaling.
@@ -92,7 +92,7 @@ def fit_diagonal(
     return fitted, op.dot(root, root), op.dot(inverse, inverse)
 
 
-def adopt(op: Space, diagonal: Array, fitted: Array, excess: Scalar, g: Array, q: Array) -> Any:
+def adopt(op: Space, diagonal: Array, fitted: Array, excess: Array, g: Array, q: Array) -> Any:
     """Replaces D if `excess` is positive, and measures anew what depends on it."""
     diagonal[...] = op.where(excess > 0, fitted, diagonal)
     scaled = diagonal * q
@@ -105,35 +105,31 @@ class ConjugateDirections(Stateful):
     Unless `update` came just before, the pairs are forgotten and the direction is along D g.
     """
 
-    state = (
-        *("p", "q", "direction", "diagonal", "moved", "changed"),
-        *("known", "gamma", "wait", "waited"),
-    )
+    p: Array = stored("p")
+    q: Array = stored("q")
+    direction: Array = stored("direction")
+    """The next step, and s once `update` has scaled it."""
+    diagonal: Array = stored("diagonal")
+    moved: Array = stored("moved")
+    changed: Array = stored("changed")
+    """Fading sums of s² and y², each over s'y, for each variable."""
+    known: list[float] = stored("known", ())
+    """p'q, the stretch of p, and p'g, q'Dq, q'Dg and g'Dg for the last gradient."""
+    gamma: float = stored("gamma", 1.0)
+    wait: int = stored("wait", 0)
+    waited: int = stored("waited", 0)
 
     def __init__(self, space: Space) -> None:
         self.space = space
         self.measure, self.combine = compile_linear(space, measure), compile_linear(space, combine)
-        self.p: Array = None
-        self.q: Array = None
-        self.direction: Array = None
-        """The next step, and s once `update` has scaled it."""
-        self.diagonal: Array = None
-        self.moved: Array = None
-        self.changed: Array = None
-        """Fading sums of s² and y², each over s'y, for each variable."""
-        self.known: list[float] = []
-        """p'q, the stretch of p, and p'g, q'Dq, q'Dg and g'Dg for the last gradient."""
-        self.gamma = 1.0
-        self.wait = self.waited = 0
         self._step: Any = None
         """The gradient before s, its length in directions, s'g, s'y and the stretch of s."""
 
-    def reset(self, step_size: float) -> None:
-        """Start again from a multiple of the gradient."""
+    def reset(self, gamma: float, shape: Array | None = None) -> None:
         space = self.space
         vectors = (space.zeros(space.n) for _ in range(5))
         self.p, self.q, self.direction, self.moved, self.changed = vectors
-        self.diagonal = space.full(space.n, step_size)
+        self.diagonal = space.full(space.n, gamma) if shape is None else shape * gamma
         self.gamma, self.wait, self.waited = 1.0, _LEAST_WAIT, 0
 
     def update(self, x: Array, g: Array, point: Point, sy: float, stretch: float) -> None:
@@ -145,7 +141,7 @@ class ConjugateDirections(Stateful):
     def enlarge(self, factor: float) -> None:
         self.gamma *= factor
 
-    def products(self, g: Array) -> tuple[Scalar, ...]:
+    def products(self, g: Array) -> Sequence[Scalar]:
         if self._step is None:  # an infinite s'y or p'q gives a pair no weight
             self._step, self.known = (g, 0.0, 0.0, inf, 1.0), [inf, 1.0, 0.0, 0.0, 0.0, 0.0]
         g_old, _, _, sy, _ = self._step

@@ -5,15 +5,12 @@ triangular matrix R = triu(S Y') of Byrd, Nocedal and Schnabel (1994). The pairs
 Y, used as a ring. A direction reads S twice and Y once, and never waits for the device.
 """
 
-from collections import deque
 from functools import partial
-from itertools import chain
 from typing import Any
 
-from ..arrays import Array, Scalar, Space
+from ..arrays import Array, Rule, Scalar, Space
 from ..lines.ray import Point
-from ..state import Stateful
-from .dense_inverse import DenseInverse
+from ..state import Stateful, stored
 from .secant import secant_pair
 
 # A fused loop keeps a running sum for each row in registers; beyond this BLAS does better.
@@ -69,7 +66,9 @@ def adapt_diagonal(op: Space, diagonal: Array, parts: Array, rate: float, averag
 class Pairs(Stateful):
     """The last few secant pairs."""
 
-    state = ("steps", "changes", "count")
+    steps: Array = stored("steps")
+    changes: Array = stored("changes")
+    count: int = stored("count", 0)
 
     def __init__(self, space: Space, memory: int) -> None:
         space.require(
@@ -77,7 +76,15 @@ class Pairs(Stateful):
         )
         self.memory = memory
         self.steps, self.changes = space.zeros((memory, space.n)), space.zeros((memory, space.n))
+
+    def clear(self) -> None:
         self.count = 0
+
+    def next_rows(self) -> tuple[Array, Array]:
+        """Where the next pair goes, in place of the oldest."""
+        k = self.count % self.memory
+        self.count += 1
+        return self.steps[k, ...], self.changes[k, ...]
 
     def ring(self) -> tuple[Array, Array, list[int]]:
         """S, Y, and the rows in use from oldest to newest."""
@@ -88,23 +95,25 @@ class Pairs(Stateful):
 class LimitedMemory(Stateful):
     """H built from `memory` pairs on top of gamma times a diagonal."""
 
-    state = ("pairs", "r_inverse", "weights", "diagonal", "gamma", "newest_sy", "along_g")
+    pairs: Pairs = stored("pairs")
+    r_inverse: Array = stored("r_inverse")
+    weights: Array = stored("weights")
+    """s'y of each pair, times its stretch."""
+    diagonal: Array = stored("diagonal")
+    gamma: Scalar = stored("gamma", 1.0)
+    newest_sy: float = stored("newest_sy", 0.0)
+    """s'y of a pair that R does not cover yet. It joins when S is next read anyway."""
+    along_g: Array = stored("along_g")
+    """S times the last gradient."""
 
     def __init__(self, space: Space, bounded: bool, memory: int) -> None:
         self.space, self.bounded = space, bounded
         self.pairs = Pairs(space, memory)
         self.r_inverse = space.zeros((memory, memory))
         self.weights = space.zeros(memory)
-        """s'y of each pair, times its stretch."""
         self.diagonal = space.full(space.n, 1.0)
-        self.gamma: Scalar = 1.0
-        self.newest_sy = 0.0
-        """s'y of a pair that R does not cover yet. It joins when S is next read anyway."""
 
-        self.along_g: Array = None
-        """S times the last gradient."""
-
-        def fuse(rule: Any) -> Any:
+        def fuse(rule: Rule) -> Rule:
             return space.compile(rule) if memory <= _MOST_FUSED_ROWS else partial(rule, space)
 
         self.store_pair = space.compile(store_pair)
@@ -116,14 +125,18 @@ class LimitedMemory(Stateful):
     def fresh(self) -> bool:
         return not self.pairs.count
 
-    def reset(self, gamma: float) -> None:
-        """Forget the pairs, and start again from gamma times the identity."""
+    def reset(self, gamma: float, shape: Array | None = None) -> None:
         if not self.fresh:
             self.r_inverse[...] = 0.0
             self.weights[...] = 0.0
-        self.diagonal[...] = gamma  # in the problem's units, so that y'Dy cannot overflow
-        self.pairs.count, self.newest_sy = 0, 0.0
+        # In the problem's units, so that y'Dy cannot overflow.
+        self.diagonal[...] = gamma if shape is None else shape * gamma
+        self.pairs.clear()
+        self.newest_sy = 0.0
         self.gamma = self.space.scalar(self.space.asarray(1.0))
+
+    def ring(self) -> tuple[Array, Array, list[int]]:
+        return self.pairs.ring()
 
     def enlarge(self, factor: float) -> None:
         self.gamma = self.gamma * factor
@@ -134,9 +147,8 @@ class LimitedMemory(Stateful):
         k = pairs.count % pairs.memory
         if pairs.count and not k:
             self._adapt_diagonal()
-        rows = pairs.steps[k, ...], pairs.changes[k, ...]
+        rows = pairs.next_rows()
         (ydy,) = self.store_pair(*rows, x, g, point.x, point.g, self.diagonal, self.bounded)
-        pairs.count += 1
         self.newest_sy = sy
         self.weights[k] = weight = sy * stretch
         self.gamma = weight / ydy
@@ -175,43 +187,3 @@ class LimitedMemory(Stateful):
         d, along_d = self.first_loop(pairs.changes, a, g, self.diagonal, self.gamma)
         self.second_loop(pairs.steps, matmul(self.weights * a + along_d, r_inverse), d)
         return d
-
-
-class RecentPairs(Stateful):
-    """The last few secant pairs of a model that has no use for them itself."""
-
-    state = ("rows",)
-
-    def __init__(self, space: Space, memory: int) -> None:
-        self.space, self.memory = space, memory
-        self.pairs: deque[Any] = deque(maxlen=memory)
-        self._stacked: tuple[Any, Array] = None, space.zeros((0, space.n))
-
-    @property
-    def rows(self) -> Array:
-        """s and y of each pair in turn, oldest first."""
-        pairs, xp = self.pairs, self.space.xp
-        if pairs and self._stacked[0] is not pairs[-1]:
-            flat = xp.concat([*chain.from_iterable(pairs)])
-            self._stacked = pairs[-1], xp.reshape(flat, (-1, self.space.n))
-        return self._stacked[1]
-
-    @rows.setter
-    def rows(self, rows: Array) -> None:
-        self.pairs.extend((rows[k, :], rows[k + 1, :]) for k in range(0, rows.shape[0], 2))
-
-    def ring(self) -> tuple[Array, Array, list[int]]:
-        """As `Pairs.ring`."""
-        rows, count = self.rows, len(self.pairs)
-        return rows[::2, :], rows[min(1, count) :: 2, :], list(range(count))
-
-
-class FullMemory(DenseInverse):
-    """A full matrix that also keeps the last pairs, for the result to show."""
-
-    state = (*DenseInverse.state, "pairs")
-
-    def __init__(self, space: Space, bounded: bool, memory: int) -> None:
-        super().__init__(space, bounded)
-        self.pairs = RecentPairs(space, memory)
-        self.recent = self.pairs.pairs

@@ -1,13 +1,42 @@
 """What one step reveals about curvature."""
 
-from math import cbrt, inf
-from typing import Any
+from math import cbrt
+from typing import Protocol
 
-from ..arrays import Array, Space
-from ..arrays.floats import FLOATS
+from ..arrays import Array, Scalar, Space
+from ..arrays.floats import Each
+from ..lines.ray import Point
 
 
-def secant_pair(op: Space, x: Array, g: Array, x_new: Array, g_new: Array, bounded: bool) -> Any:
+class SecantModel(Protocol):
+    """An approximation H of the inverse Hessian."""
+
+    @property
+    def gamma(self) -> Scalar: ...
+
+    @property
+    def diagonal(self) -> Array | None:
+        """Times `gamma`, a cautious inverse curvature for each variable."""
+
+    def reset(self, gamma: float, shape: Array | None = None) -> None:
+        """Start again from gamma times the identity, or times the diagonal `shape`."""
+
+    def enlarge(self, factor: float) -> None: ...
+
+    def update(self, x: Array, g: Array, point: Point, sy: float, stretch: float) -> None:
+        """Learn from the step that led from `x`, with gradient `g`, to `point`."""
+
+
+class InverseModel(SecantModel, Protocol):
+    """One that can be applied to any vector."""
+
+    def descent(self, g: Array) -> Array:
+        """-H g."""
+
+
+def secant_pair(
+    op: Space, x: Array, g: Array, x_new: Array, g_new: Array, bounded: bool
+) -> tuple[Array, Array]:
     """The step s and the change y of the gradient. Works inside a rule.
 
     Leaving out of y the variables that a bound held still makes (s, y) a pair of the problem in
@@ -17,7 +46,7 @@ def secant_pair(op: Space, x: Array, g: Array, x_new: Array, g_new: Array, bound
     return s, op.blend(x_new == x, s, y) if bounded else y
 
 
-def curvature_at_end(drop: Any, slope_before: Any, slope_after: Any) -> Any:
+def curvature_at_end(drop: Each, slope_before: Each, slope_after: Each) -> Each:
     """The second derivative along a step at its end, over the step's average (s'y).
 
     It comes from the cubic through both values and slopes (Zhang and Xu 2001). `drop` is the
@@ -43,24 +72,3 @@ def stretch_of(drop: float, slope_before: float, slope_after: float) -> float:
             share = excess / (parabola - quartic)
             curvature = (left * left / (1 + left + left * left)) ** (share if share < 1 else 1)
     return 10.0 if curvature < 0.1 else 0.5 if curvature > 2 else 1 / curvature
-
-
-def reach_within(size: Any, room: Any, op: Any = FLOATS) -> Any:
-    """How far variables are meant to move, given the `room` to the farthest bound downhill.
-
-    Going by a finite box saves 5% of the calls on CUTEst.
-    """
-    most = 10 * op.where(size == 0, 1.0, size)
-    return op.where(room < inf, op.maximum(size, op.minimum(room, most)), size)
-
-
-def first_step_size(f: Any, size: Any, steepest: Any, spread: Any, op: Any = FLOATS) -> Any:
-    """A multiple of the gradient to try first, in the units of the problem.
-
-    `size` and `steepest` are the largest entries of x and of the gradient g, and `spread` is
-    |g|² / steepest². No variable moves by more than `size`, and a positive f limits the step to a
-    little more than a parabola would need to reach zero.
-    """
-    reach = op.where(size == 0, 1.0, size)
-    to_zero = op.maximum(3 * f / steepest / spread, 1e-8 * reach)
-    return op.where(f > 0, op.minimum(reach, to_zero), reach) / steepest

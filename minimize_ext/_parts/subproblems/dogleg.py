@@ -18,11 +18,11 @@ def dogleg_step(hessian: Matrix, g: Array, radius: float) -> Step:
         return newton
     steepness = norm(space, g)
     downhill = g / -(steepness or 1.0)
-    bend = inner(space, downhill, hessian.product(downhill))
-    if newton is None or not bend > 0:
+    curvature = inner(space, downhill, hessian.product(downhill))
+    if newton is None or not curvature > 0:
         return exact_step(hessian, g, radius)
-    first = min(steepness / bend, radius)
-    corner, gain = downhill * first, first * (steepness - bend * first / 2)
+    first = min(steepness / curvature, radius)
+    corner, gain = downhill * first, first * (steepness - curvature * first / 2)
     leg = newton.vector - corner
     if first == radius or not (leg_length := norm(space, leg)):
         return Step(corner, first, gain, False)

@@ -8,9 +8,10 @@ eigenvector of the least eigenvalue makes up the rest.
 from math import inf
 
 from ..arrays import Array, Space
-from ..arrays.linear import inner, norm, scattered
+from ..arrays.linear import inner, norm
 from ..hessians.cholesky import Solve
 from ..hessians.curvature import Matrix
+from ..patterns import scattered
 from .step import Step, newton_step, steepest_step, to_boundary
 
 MOST_FACTORISATIONS = 50
@@ -46,9 +47,9 @@ def exact_step(
             if length > radius:
                 low = shift
             else:
-                weakest, bend = _least_curved(space, solve, weakest)
-                low, high = max(low, shift * (1 - 100 * space.eps) - bend), shift
-                candidate = _extended(space, candidate, weakest, bend, shift, radius)
+                weakest, curvature = _least_curved(space, solve, weakest)
+                low, high = max(low, shift * (1 - 100 * space.eps) - curvature), shift
+                candidate = _extended(space, candidate, weakest, curvature, shift, radius)
                 most = gain + shift * radius * radius / 2  # what no step can beat
                 if candidate.gain >= (1 - tolerance) * most:
                     return candidate
@@ -87,12 +88,14 @@ def _least_curved(space: Space, solve: Solve, guess: Array | None) -> tuple[Arra
     return v, inner(space, before, v) / growth
 
 
-def _extended(space: Space, step: Step, v: Array, bend: float, shift: float, radius: float) -> Step:
+def _extended(
+    space: Space, step: Step, v: Array, curvature: float, shift: float, radius: float
+) -> Step:
     """`step` carried on to the boundary along `v`, if that gains more than rounding explains."""
     along = inner(space, step.vector, v)
     distance = to_boundary(step.length, abs(along), radius)
     from_shift = shift * (radius - step.length) * (radius + step.length) / 2
-    extra = from_shift - bend * distance * distance / 2
+    extra = from_shift - curvature * distance * distance / 2
     if not extra > 1e-3 * from_shift:  # a singular Hessian is no reason to roam its null space
         return step
     vector = step.vector + v * (distance if along > 0 else -distance)

@@ -5,9 +5,10 @@ from itertools import islice
 import numpy as np
 
 from ..arrays import Array
-from ..arrays.linear import norm, scattered
+from ..arrays.linear import norm
 from ..hessians.curvature import Curvature
 from ..hessians.lanczos import Tridiagonal, lanczos
+from ..patterns import scattered
 from .exact import exact_step
 from .step import Step, steepest_step
 
@@ -38,7 +39,7 @@ def krylov_step(
     below: list[float] = []
 
     def solve_small() -> Step:
-        small_g = np.zeros(len(basis))
+        small_g: np.ndarray = np.zeros(len(basis))
         small_g[0] = steepness
         return exact_step(
             Tridiagonal(on_diagonal, below), small_g, radius, min(tolerance**0.5, 0.1)
@@ -62,7 +63,7 @@ def krylov_step(
         small = solve_small()
 
     s = space.zeros(space.n)
-    for weight, q in zip(small.vector.tolist(), basis, strict=True):
+    for weight, q in zip(small.vector.tolist(), basis, strict=True):  # type: ignore[attr-defined]
         s += q * weight
     length = norm(space, s)
     if length > radius:  # rounding costs the basis some of its orthogonality

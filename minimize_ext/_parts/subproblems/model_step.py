@@ -30,30 +30,30 @@ def constrained_steps(
     """A step that keeps each constraint's change within `limits`, the new multipliers, and
     whether the limits had to be relaxed.
 
-    If the constraints' bend takes the step off them, a second one that allows for it follows.
+    If the constraints' curvature takes the step off them, a second one that allows for it follows.
     """
     rows, hessian, n = model.gradients[1:], model.hessians[0], len(model.scale)
     lengths = row_lengths(rows)
     rows, reach = rows / lengths[:, None], lengths * radius
     lower = np.concatenate((box[0], limits[0] / reach))
     upper = np.concatenate((box[1], limits[1] / reach))
-    was_active, stiffness = multipliers != 0, 0.0
+    was_active, augmentation = multipliers != 0, 0.0
     if np.count_nonzero(was_active):
         hessian = hessian - multipliers.dot(model.hessians[1:].reshape(-1, n * n)).reshape(n, n)
         # Only the curvature along the active constraints need be positive. Adding some across them
-        # does not move the step, and spares the rest from being bent into shape.
-        stiffness, across = sqrt(np.vdot(hessian, hessian)), rows[was_active]
-        hessian += across.T.dot(across) * stiffness
+        # does not move the step, and spares the rest from being made convex.
+        augmentation, across = sqrt(np.vdot(hessian, hessian)), rows[was_active]
+        hessian += across.T.dot(across) * augmentation
     hessian, gradient, unit = _convex(hessian, model.gradients[0], radius)
     step, found, relaxed = solve_qp(hessian, gradient, Region(rows, lower, upper, len(rows)))
 
     found, steps = found[n:], [step * radius]
-    found -= rows.dot(steps[0]) * (stiffness / unit) * (was_active & (found != 0))
+    found -= rows.dot(steps[0]) * (augmentation / unit) * (was_active & (found != 0))
     if relaxed:  # then they measure the pull of the trust region rather than of the objective
         found *= min(1, 3 * sqrt(gradient.dot(gradient) / (found.dot(found) or 1)))
-    elif (bends := model.bends(steps[0])[1:] / reach).dot(bends) > 1e-12:
-        lower[n:] -= bends
-        upper[n:] -= bends
+    elif (departure := model.second_order(steps[0])[1:] / reach).dot(departure) > 1e-12:
+        lower[n:] -= departure
+        upper[n:] -= departure
         steps.append(
             solve_qp(hessian, gradient, Region(rows, lower, upper, len(rows))).step * radius
         )

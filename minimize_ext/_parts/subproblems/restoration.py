@@ -5,22 +5,16 @@ from math import inf
 
 import numpy as np
 
-from ..constraints import Constraints
+from ..arrays import NumPySpace
+from ..constraints import Constraints, violation_of
+from ..patterns import scattered
 from .quadratic_program import Region, least_violation
 
 _MOST_STEPS = 100
 # Steps that remove less than this share of the squared violation are at a minimum of it.
 _LEAST_GAIN = 1e-5
-
-
-def violation_of(constraints: Constraints, c: np.ndarray) -> np.ndarray:
-    """How far each row is outside its limits; NaN for a value that is not finite."""
-    return abs(np.minimum(np.maximum(c, constraints.lower), constraints.upper) - c)
-
-
-def uneven_shares(n: int) -> np.ndarray:
-    """Numbers near one that keep a displacement from running along a symmetry of the problem."""
-    return np.arange(n) * 0.618034 % 1 + 0.5
+# The share of its size by which each variable is moved to get off a saddle.
+_NUDGE = 0.1
 
 
 def restore_feasibility(
@@ -81,7 +75,8 @@ def _lower_violations(
             found = lower_point(least_violation(region, damping * steepest))
             damping = damping * 10 if found is None else max(damping / 10, 1e-10)
         if found is None:  # slopes cannot tell a minimum from a saddle, such as x @ x = 1 has at 0
-            nudges = (0.1 * signs * uneven_shares(len(x)) for signs in _sign_patterns(len(x)))
+            shares = _NUDGE * abs(scattered(NumPySpace(x)))
+            nudges = (signs * shares for signs in _sign_patterns(len(x)))
             found, damping = next(filter(None, map(lower_point, nudges)), None), 1e-6
         if found is None:
             break

@@ -24,16 +24,23 @@ def first_residual(op: Linear, g: Array, factor: float) -> Any:
 
 
 def update_residual(
-    op: Linear, r: Array, hp: Array, ry: float, bend: Scalar, tiny: float, free: Array
+    op: Linear, r: Array, hp: Array, ry: float, curvature: Scalar, tiny: float, free: Array
 ) -> Any:
-    op.axpy(hp if free is None else op.keep(hp, free), r, op.n, -ry / (bend + tiny))
+    op.axpy(hp if free is None else op.keep(hp, free), r, op.n, -ry / (curvature + tiny))
     return (op.dot(r, r),)
 
 
 def update_weighted(
-    op: Linear, r: Array, hp: Array, ry: float, bend: Scalar, tiny: float, free: Array, w: Array
+    op: Linear,
+    r: Array,
+    hp: Array,
+    ry: float,
+    curvature: Scalar,
+    tiny: float,
+    free: Array,
+    w: Array,
 ) -> Any:
-    (rr,) = update_residual(op, r, hp, ry, bend, tiny, free)
+    (rr,) = update_residual(op, r, hp, ry, curvature, tiny, free)
     y = r * w
     return rr, y, op.dot(r, y)
 
@@ -49,14 +56,14 @@ def add_multiple(op: Linear, s: Array, p: Array, distance: float) -> None:
 
 
 class TruncatedCG:
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, most_steps: float | None = None) -> None:
         self.space, self.blas = space, blas_of(space)
         self.first_residual = compile_linear(space, first_residual)
         self.update_residual = compile_linear(space, update_residual)
         self.update_weighted = compile_linear(space, update_weighted)
         self.update_step = compile_linear(space, update_step)
         self.add_multiple = compile_linear(space, add_multiple)
-        self.most_steps: float = 10 * space.n
+        self.most_steps = 10 * space.n if most_steps is None else most_steps
 
     def solve(
         self,
@@ -67,7 +74,7 @@ class TruncatedCG:
         radius: float,
         confined: bool = True,
         precondition: Preconditioner | None = None,
-        free: Array = None,
+        free: Array | None = None,
     ) -> Step:
         """A step that cuts the residual to `tolerance` times the gradient.
 
@@ -83,13 +90,13 @@ class TruncatedCG:
         y, ry, weighted = r, rr, False
         if precondition is not None:
             weighted = not callable(precondition)
-            p = r * precondition if weighted else space.copy(precondition(r))
+            p = r * precondition if weighted else space.copy(precondition(r))  # type: ignore[operator]
             ry = dot(r, p)
         if remote:
             rr, ry = floats(rr, ry)
         if not ry > 0.0:
-            if not rr:
-                return Step(r, 0.0, 0.0, True)
+            if not (rr and callable(precondition)):  # a diagonal has underflowed, or g is zero
+                return Step(space.zeros(space.n), 0.0, 0.0, True)
             raise ValueError("`preconditioner` must be finite and positive definite.")
         s = space.zeros(space.n)
         target, steps, most_steps = tolerance * tolerance * rr, 0, self.most_steps
@@ -97,24 +104,26 @@ class TruncatedCG:
         limit = radius * radius if confined else inf
         while True:
             hp = product(p)
-            bend = dot(p, hp)
+            curvature = dot(p, hp)
             if weighted:
-                rr, y, ry_next = self.update_weighted(r, hp, ry, bend, tiny, free, precondition)
+                rr, y, ry_next = self.update_weighted(
+                    r, hp, ry, curvature, tiny, free, precondition
+                )
             else:
-                (rr,) = update_residual(r, hp, ry, bend, tiny, free)
+                (rr,) = update_residual(r, hp, ry, curvature, tiny, free)
             del hp
             if precondition is None:
                 if remote:
-                    bend, rr = floats(bend, rr)
+                    curvature, rr = floats(curvature, rr)
                 ry_next = rr
             else:
                 if not weighted:
-                    y = precondition(r)
+                    y = precondition(r)  # type: ignore[operator]
                     ry_next = dot(r, y)
-                bend, rr, ry_next = floats(bend, rr, ry_next)
-            if not 0.0 < bend < inf:
+                curvature, rr, ry_next = floats(curvature, rr, ry_next)
+            if not 0.0 < curvature < inf:
                 break
-            distance = scale * ry / bend
+            distance = scale * ry / curvature
             if confined:
                 ss += distance * (2.0 * sp + distance * pp)
             if not (ss < limit and distance < inf):
@@ -134,8 +143,8 @@ class TruncatedCG:
         if length > radius:
             radius = length
         distance = to_boundary(length, inner(space, s, p) / width, radius) / width
-        if not abs(bend) < inf:  # the curvature is unknown
-            bend, distance = 0.0, 0.0 if steps else distance
+        if not abs(curvature) < inf:  # the curvature is unknown
+            curvature, distance = 0.0, 0.0 if steps else distance
         self.add_multiple(s, p, distance)
-        gain += distance * (scale * ry - 0.5 * distance * bend)
+        gain += distance * (scale * ry - 0.5 * distance * curvature)
         return Step(s, radius if distance else length, gain, False)

@@ -6,9 +6,10 @@ at the lowest point of a parabola, and negative if f rose. The functions work on
 """
 
 from collections.abc import Callable
-from typing import Any
 
-Larger = Callable[[Any, Any], Any]
+from ..arrays.floats import Each
+
+Larger = Callable[[Each, Each], Each]
 
 # With momentum, after a step that lowered f and after one that was refused. With 1.03 and 0.5
 # Adam takes a fifth more calls. With 1.2 and 0.5 it takes as many, and a fifth more on Rosenbrock.
@@ -19,7 +20,7 @@ MEMORY = 10
 MOST_REFUSALS = 60
 
 
-def secant_factor(share: Any, larger: Larger = max) -> Any:
+def secant_factor(share: Each, larger: Larger = max) -> Each:
     """After a step without momentum: the rate that would have been best for that step.
 
     Using it one step late is the method of Barzilai and Borwein (1988). It thrives on rare, very
@@ -28,6 +29,6 @@ def secant_factor(share: Any, larger: Larger = max) -> Any:
     return 0.5 / larger(abs(1 - share), 1e-6)
 
 
-def refusal_factor(share: Any, larger: Larger = max) -> Any:
+def refusal_factor(share: Each, larger: Larger = max) -> Each:
     """After a refused step that had no momentum behind it. Pass -inf where f was not finite."""
     return larger(0.5 / larger(1 - share, 1.0), 0.1)

@@ -1,16 +1,14 @@
 """One first-order update as one pass over memory, with everything that a solver asks of it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from math import inf, log2
 from typing import Any
 
 from ..arrays import Array, Scalar, Space
 from ..box import Box, limits_of, project, projected_gradient
-from ..state import Stateful
-from .update_rule import Recipe, direction
-
-_TEXTBOOK_EPSILON = 1e-8
+from ..state import UNSET, Stateful, stored
+from .update_rule import TEXTBOOK_EPSILON, Recipe, direction
 
 
 def update(
@@ -21,8 +19,8 @@ def update(
     beta: Scalar,
     rho: Scalar,
     nesterov: bool,
-    lower: Array,
-    upper: Array,
+    lower: Array | None,
+    upper: Array | None,
     measured: bool,
     x: Array,
     g: Array,
@@ -30,8 +28,8 @@ def update(
     floor: Scalar,
     weight: float | None,
     shrink: float | None = None,
-    jitter: Array = None,
-) -> Any:
+    jitter: Array | None = None,
+) -> tuple[Array, Array, *tuple[Scalar, ...]]:
     """The next point, a copy, the step times the gradient, and perhaps the gradient's norm."""
     pull = g if jitter is None else g + jitter
     if weight is not None:
@@ -47,13 +45,13 @@ def update(
     return ahead, op.copy(ahead), op.dot(g, step)
 
 
-def guarded_update(op: Space, *operands: Any) -> Any:
+def guarded_update(op: Space, *operands: Array) -> tuple[Scalar, ...]:
     """As `update`, but goes back to `behind` and stays there if the run should have ended there.
 
     `f` is the value at `x`, and `slope`, `norm` and `halted` are what the last pass returned.
     """
     *usual, x, behind, f, gtol, slope, norm, halted = operands
-    ahead, _, *reductions = update(op, *usual)
+    ahead, _, *reductions = update(op, *usual)  # type: ignore[arg-type]
     sound = abs(f + slope) < inf
     if gtol is not None:
         sound = sound & (norm > gtol)
@@ -65,25 +63,28 @@ def guarded_update(op: Space, *operands: Any) -> Any:
 class Stepper(Stateful):
     """The moments of a run. Nothing here waits for the device."""
 
-    state = ("first", "second", "peak", "count", "epsilon", "unit", "slope", "norm", "halted")
+    first: Array = stored("first_moment")
+    second: Array = stored("second_moment")
+    peak: Array = stored("peak_moment")
+    count: int = stored("count", 0)
+    epsilon: float = stored("epsilon")
+    unit: float | None = stored("unit")
+    """What gradients are multiplied by to keep their squares in range, if they need it."""
+    slope: Scalar = stored("slope", 0.0)
+    """The last step times the gradient at its start; not finite if either is not."""
+    norm: Scalar = stored("norm", inf)
+    """The largest entry of that projected gradient, if it is `measured`."""
+    halted: Scalar = stored("halted", 0.0)
+    """How many guarded updates in a row have refused to go on."""
 
     def __init__(self, space: Space, box: Box | None, recipe: Recipe, measured: bool) -> None:
         self.space, self.box, self.recipe, self.measured = space, box, recipe, measured
         self._kernels = space.compile(update), space.compile(guarded_update)
         self._factor, self._floor = self._operand(0.0), self._operand(0.0)
-        self.epsilon = _TEXTBOOK_EPSILON if recipe.epsilon is None else recipe.epsilon
-        self.unit: float | None = None
-        """What gradients are multiplied by to keep their squares in range, if they need it."""
-        self.count = 0
-        self.slope: Scalar = 0.0
-        """The last step times the gradient at its start; not finite if either is not."""
-        self.norm: Scalar = inf
-        """The largest entry of that projected gradient, if it is `measured`."""
-        self.halted: Scalar = 0.0
-        """How many guarded updates in a row have refused to go on."""
+        self.epsilon = TEXTBOOK_EPSILON if recipe.epsilon is None else recipe.epsilon
         self.release()
 
-    def _operand(self, value: float | None) -> Scalar:
+    def _operand(self, value: float | None) -> Scalar | None:
         """NumPy is twice as quick with an array of no dimensions as with a float; a GPU is not."""
         return self.space.asarray(value) if self.space.on_host and value is not None else value
 
@@ -101,25 +102,35 @@ class Stepper(Stateful):
 
     def release(self) -> None:
         """Give up every vector."""
-        self.first = self.second = self.peak = None
-        self.spare: Array = None
-        """A copy of the last point made, until it is given to the user's function."""
+        self.first = self.second = self.peak = UNSET
+        self.spare: Array | None = None
         self._bind()
+
+    def take_spare(self) -> Array | None:
+        """A copy of the last point made, to give to the user's function; None if it is gone."""
+        spare, self.spare = self.spare, None
+        return spare
 
     def clear(self) -> None:
         """Start afresh."""
         self.release()
         space, recipe = self.space, self.recipe
         kept = recipe.beta is not None, recipe.rho is not None, recipe.amsgrad
-        self.first, self.second, self.peak = (space.zeros(space.n) if k else None for k in kept)
+        self.first, self.second, self.peak = (space.zeros(space.n) if k else UNSET for k in kept)
         self.count, self.slope, self.norm, self.halted = 0, 0.0, inf, 0.0
         self._bind()
 
+    def lift_guard(self) -> None:
+        """Let iterates that are held go on."""
+        if self.space.floats(self.halted)[0]:
+            self.slope, self.norm, self.halted = 0.0, inf, 0.0
+
     def halt_momentum(self) -> None:
+        self.spare = None
         if self.first is not None:
             self.first[...] = 0.0
 
-    def suit(self, steepest: float) -> None:
+    def scale_to(self, steepest: float) -> None:
         """Make the rule free of units, for gradients whose largest entry is about `steepest`."""
         space, given = self.space, self.recipe.epsilon
         if self.recipe.rho is None or not 0 < steepest < inf:
@@ -134,7 +145,7 @@ class Stepper(Stateful):
         """The point after `x`, for a `rate` that is tuned and so stands in for `Recipe.scales`."""
         if self.space.on_host:
             factor = self._factor
-            factor[()] = -rate
+            factor[()] = -rate  # type: ignore[index]
         else:
             factor = -rate
         if self.measured:
@@ -150,7 +161,7 @@ class Stepper(Stateful):
         x: Array,
         g: Array,
         rate: float,
-        jitter: Array,
+        jitter: Array | None,
         weight: float | None,
         guard: tuple[Array, Scalar, float | None] | None,
     ) -> Array:
@@ -166,12 +177,12 @@ class Stepper(Stateful):
         if self.unit is not None:
             weight = self.unit * (weight or 1)
         if guard is None:
-            self._factor[()], self._floor[()] = factor, floor
+            self._factor[()], self._floor[()] = factor, floor  # type: ignore[index]
             made = self._update(x, g, self._factor, self._floor, weight, shrink, jitter)
             self.slope = made[2]
         else:
             behind, f, gtol = guard
-            last: Any = self.slope, self.norm, self.halted
+            last: Sequence[Scalar] = [self.slope, self.norm, self.halted]
             if isinstance(self.halted, float):  # arrays from the first, so that one kernel serves
                 last = self.slope, self.norm, self.halted = [*map(self.space.asarray, last)]
             if isinstance(f, float):

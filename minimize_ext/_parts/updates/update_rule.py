@@ -4,9 +4,13 @@ The moments are kept as plain decaying sums, without the books' factors 1 - beta
 and the bias corrections are folded into two numbers by `Recipe.scales`, which spares operations.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..arrays import Array, Scalar, Space
+from ..arrays.floats import Each
+
+TEXTBOOK_EPSILON = 1e-8
+"""For a given learning rate. A tuned one has an epsilon in proportion to the gradient."""
 
 
 class Recipe(NamedTuple):
@@ -23,7 +27,7 @@ class Recipe(NamedTuple):
     epsilon: float | None = None
     weight_decay: float = 0.0
 
-    def scales(self, count: Any) -> tuple[Any, Any]:
+    def scales(self, count: Each) -> tuple[Each, Each]:
         """What multiplies the learning rate, and what multiplies epsilon, in update `count`.
 
         `count` starts at 1, and may be an array.

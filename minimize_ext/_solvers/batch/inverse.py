@@ -49,6 +49,10 @@ class DenseInverses(BatchInverse):
         self.matrices = op.where(mask, op.eye(op.n)[:, :, None] * (gamma * diagonal), self.matrices)
         self.fresh = self.fresh | mask
 
+    def adopt(self, matrix: Array) -> None:
+        """Start every problem from this matrix."""
+        self.matrices, self.fresh = matrix[:, :, None] + 0 * self.gamma, self.fresh & False
+
     def descent(self, g: Array) -> Array:
         return self.op.matmul(self.matrices, -g)
 

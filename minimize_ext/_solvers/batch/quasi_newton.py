@@ -1,21 +1,26 @@
 """BFGS and L-BFGS-B for a batch."""
 
-from typing import Any
+from collections.abc import Sequence
+from math import inf
 
 from ..._parts.arrays import Array
 from ..._parts.box import project
+from ..._parts.lines.first_step import first_rate
 from ..._parts.lines.line_search import is_lowered
+from ..._parts.lines.projected_step import bounded_step, split_variables
+from ..._parts.report import Lead, Report
 from ..._parts.secants.secant import curvature_at_end, secant_pair
-from ..._parts.stop import Cause
-from ..quasi_newton import bounded_step, split_variables
-from .descent import BatchDescent
+from ..._parts.state import UNSET
+from ..bfgs import BFGSOptions
+from ..lbfgsb import LBFGSBOptions
 from .inverse import BatchInverse, DenseInverses, LimitedInverses
+from .solver import BatchSolver, Objectives
 
 # Up to this many variables a full matrix is cheaper to apply and to update than ten pairs.
 _FULL_MEMORY_UP_TO = 32
 
 
-class BatchQuasiNewton(BatchDescent):
+class BatchQuasiNewton(BatchSolver):
     """Each problem tries one point a round, so that none waits for another's line search.
 
     A trial that lowers f enough is kept. If the slope there is still too steep for Wolfe's second
@@ -23,48 +28,53 @@ class BatchQuasiNewton(BatchDescent):
     """
 
     per_problem = (
-        *BatchDescent.per_problem,
-        *("model", "t", "share", "trials", "extending", "g_line"),
+        *BatchSolver.per_problem,
+        *("inverse", "direction", "room", "t", "share", "trials", "extending", "g_line"),
     )
 
-    def __init__(self, single: Any, objective: Any, x0: Array) -> None:
-        super().__init__(single, objective, x0)
-        self.model = self.make_model()
+    def __init__(
+        self,
+        options: BFGSOptions | LBFGSBOptions,
+        objective: Objectives,
+        x0: Array,
+        inverse: BatchInverse,
+    ) -> None:
+        super().__init__(options, objective, x0)
+        self.inverse, self.wolfe = inverse, options.wolfe()
         self.t = self.op.full(objective.size, 1.0)
         """The next trial, as a multiple of the direction."""
         self.share = None if objective.box is None else self.t
         """How much of the quasi-Newton step goes into the direction, before it meets the bounds."""
         self.trials = self.op.counters(objective.size)
-        self.extending, self.g_line = self.op.flags(objective.size), self.g
+        self.extending, self.g_line = self.op.flags(objective.size), x0
         """Whether the problem keeps to its last direction, and the gradient that gave that."""
 
-    def make_model(self) -> BatchInverse:
-        return DenseInverses(self.op, self.objective.size)
+    def follow(self, mask: Array, lead: Lead, derivatives: Sequence[Array]) -> None:
+        op, x, g = self.op, self.x, self.g
+        self.move(mask, lead.x, lead.f, derivatives[0])
+        rate, _ = first_rate(op, self.x, self.f, self.g, *self.limits)
+        shape = op.xp.ones_like(x)
+        if lead.curvature is not None:  # start again in each variable's own units
+            largest = op.max_abs(lead.curvature)
+            known = (largest > 0) & (largest < inf)
+            shape = op.where(known & (lead.curvature > 0), largest / lead.curvature, shape)
+            rate = op.where(known, 1 / largest, rate)
+        self.inverse.reset(mask & lead.overlooked, rate, shape)
+        s, y = secant_pair(op, x, g, self.x, self.g, self.share is not None)
+        sy = op.dot(s, y)
+        self.inverse.update(mask & (sy > op.tiny), s, y, sy, op.xp.ones_like(sy))
+        self.t, self.trials = op.where(mask, 1.0, self.t), op.where(mask, 0, self.trials)
+        self.share = None if self.share is None else op.where(mask, 1.0, self.share)
+        self.extending = self.extending & ~mask
+        self._aim()
 
-    def check_step(self, sound: Array, s: Array, f_before: Array) -> None:
-        """Stop the problems whose step meets a tolerance of the method's own."""
+    def _aim(self) -> None:
+        self.g_line = self.op.where(self.extending, self.g_line, self.g)
+        self.direction, self.room = self._direction(self.g_line)
 
-    def restart(self, mask: Array) -> None:
-        self.model.reset(mask, self.first_step_size(), self.op.xp.ones_like(self.x))
-
-    def recover(self, mask: Array, rates: Array) -> None:
-        # The model was blind to some variable, so the new one starts in each variable's own units.
-        op = self.op
-        known = (rates > 0) & op.xp.isfinite(rates)
-        least = 1 / op.max(op.keep(1 / rates, known))
-        self.model.reset(mask, op.xp.ones_like(least), op.where(known, rates, least))
-
-    def reassess(self) -> None:
-        self.t, self.trials = self.op.xp.ones_like(self.t), self.op.xp.zeros_like(self.trials)
-        self.share = None if self.share is None else self.t
-        self.extending = self.op.xp.zeros_like(self.extending)
-        super().reassess()
-
-    def step(self) -> None:
-        op, wolfe, x, f, g = self.op, self.single.wolfe, self.x, self.f, self.g
-        self.g_line = op.where(self.extending, self.g_line, g)
-        d, room = self._direction(self.g_line)
-        trial = project(op, x + self.t * d, *self.limits)
+    def step(self) -> Report:
+        op, wolfe, x, f, g = self.op, self.wolfe, self.x, self.f, self.g
+        trial = project(op, x + self.t * self.direction, *self.limits)
         before = op.dot(g, trial - x)
         downhill = (before < 0) & op.xp.isfinite(before)
         trial = op.where(downhill, trial, x)
@@ -74,7 +84,7 @@ class BatchQuasiNewton(BatchDescent):
         s, y = secant_pair(op, x, g, trial, g_new, self.share is not None)
         after = onward = op.dot(g_new, s)
         if self.share is not None:
-            onward = op.dot(g_new, op.keep(s, (trial > self.limits[0]) & (trial < self.limits[1])))
+            onward = op.dot(g_new, op.keep(s, (trial > self.limits[0]) & (trial < self.limits[1])))  # type: ignore[operator]
         moved = downhill & is_lowered(f_new, f, before, after, noise, wolfe.c1)
         moved = moved & op.xp.isfinite(f_new + after)
         if wolfe.strong:
@@ -87,19 +97,21 @@ class BatchQuasiNewton(BatchDescent):
         drop, sy = f - f_new, after - before
         at_end = project(op, curvature_at_end(drop, before, after), 0.1, 2.0)
         stretch = op.where(drop > 1000 * noise, 1 / at_end, 1.0)
-        self.model.update(sound & (sy > op.maximum(-1e-8 * before, op.tiny)), s, y, sy, stretch)
+        self.inverse.update(sound & (sy > op.maximum(-1e-8 * before, op.tiny)), s, y, sy, stretch)
 
         longer = op.where(backtracked, 2.0, self._growth(before, after))
         factor = op.where(moved, longer, self._shrinkage(-drop, before, after))
-        self._search_on(downhill, moved, sound, factor, room)
-        self.stall(lost)
-        self.move_to(moved, trial, f_new, [g_new], -0.5 * (before + after), backtracked & ~sound)
-        self.check_step(sound, s, f)
+        stalled = lost | self._search_on(downhill, moved, sound, factor, self.room)
+        moved = self.move(moved, trial, f_new, g_new)
+        self._aim()
+        left = op.where(sound, abs(op.dot(self.g, self.direction)) / 2, inf)
+        left = op.where(moved & backtracked & ~sound, drop, left)
+        return Report(moved, stalled, x, f, None, -0.5 * (before + after), left, sy, sound)
 
     def _search_on(
         self, downhill: Array, moved: Array, sound: Array, factor: Array, room: Array
-    ) -> None:
-        """Set up the next trial: `factor` times this one, unless that ended its line search."""
+    ) -> Array:
+        """Set up the next trial, `factor` times this one, and say which searches have failed."""
         op, tried = self.op, self.t
         self.t = op.where(sound | ~downhill, 1.0, tried * factor)
         self.trials = op.where(moved, 0, self.trials + 1)
@@ -114,14 +126,14 @@ class BatchQuasiNewton(BatchDescent):
             self.t = op.where(bent | landed, 1.0, self.t)
             self.share = op.where(sound | landed, 1.0, op.where(bent, share, self.share))
             self.extending, stuck = self.extending & ~landed, stuck & ~bent
-        self.stall(stuck | (self.trials >= min(self.single.wolfe.max_trials, 1000)))
+        return stuck | (self.trials >= min(self.wolfe.max_trials, 1000))
 
     def _direction(self, g: Array) -> tuple[Array, Array]:
         """The step, and what share of the free variables' part of it reaches the first bound."""
-        op, x, model, (lower, upper) = self.op, self.x, self.model, self.limits
-        if self.share is None:
-            return model.descent(g), None
-        gamma: Any = 0.1 * model.gamma  # cautious
+        op, x, model, (lower, upper) = self.op, self.x, self.inverse, self.limits
+        if self.share is None or lower is None or upper is None:
+            return model.descent(g), UNSET
+        gamma = 0.1 * model.gamma  # cautious
         cautious, free, d = split_variables(op, x, g, gamma, model.diagonal, lower, upper)
         d = model.descent(d * self.share)
         demand = d / (op.where(d > 0, upper, lower) - x)
@@ -135,44 +147,39 @@ class BatchQuasiNewton(BatchDescent):
         return op.where(rise < 1e-3 * before, 4.0, -after / op.maximum(rise, -0.01 * after))
 
     def _shrinkage(self, change: Array, before: Array, after: Array) -> Array:
-        """To the lowest point of before * t + bend * t**power, which fits what is known."""
-        op, bend = self.op, change - before
-        power = (after - before) / bend
+        """To the lowest point of before * t + height * t**power, which fits what is known."""
+        op, height = self.op, change - before
+        power = (after - before) / height
         fitted = (before / (before - after)) ** (1 / (power - 1))
         share = op.where(
-            (power > 1.5) & (after > 0), fitted, op.maximum(-before / (2 * bend), 0.01)
+            (power > 1.5) & (after > 0), fitted, op.maximum(-before / (2 * height), 0.01)
         )
-        known = (bend > 0) & op.xp.isfinite(bend + share)
+        known = (height > 0) & op.xp.isfinite(height + share)
         return op.where(known, project(op, share, 1e-6, 0.9), 0.25)
 
 
 class BatchBFGS(BatchQuasiNewton):
-    model: DenseInverses
+    inverse: DenseInverses
+
+    def __init__(self, options: BFGSOptions, objective: Objectives, x0: Array) -> None:
+        super().__init__(options, objective, x0, DenseInverses(objective.op, objective.size))
+        self.given = options.first_inverse(self.op.single)
 
     def start(self) -> None:
         super().start()
-        given = self.single.model
-        if not given.fresh:  # `hess_inv0`
-            self.model.matrices = given.matrix[:, :, None] + self.op.zeros(self.objective.size)
-            self.model.fresh = ~self.model.fresh
-
-    def check_step(self, sound: Array, s: Array, f_before: Array) -> None:
-        if xrtol := self.single.xrtol:
-            step, size = (self.op.sqrt(self.op.dot(v, v)) for v in (s, self.x))
-            self.stop(sound & (step <= xrtol * (xrtol + size)), Cause.CONVERGED)
+        if self.given is not None:
+            self.inverse.adopt(self.given)
+            self._aim()
 
     def fields(self) -> dict[str, Array]:
-        return super().fields() | {"hess_inv": self.model.matrices}
+        return super().fields() | {"hess_inv": self.inverse.matrices}
 
 
 class BatchLBFGSB(BatchQuasiNewton):
-    def make_model(self) -> BatchInverse:
-        op, single_model = self.op, self.single.model
-        if op.n <= _FULL_MEMORY_UP_TO and hasattr(single_model, "matrix"):  # no `maxcor`
-            return super().make_model()
-        return LimitedInverses(op, self.objective.size, single_model.pairs.memory)
-
-    def check_step(self, sound: Array, s: Array, f_before: Array) -> None:
-        if ftol := self.single.ftol:
-            size = self.op.maximum(self.op.maximum(abs(f_before), abs(self.f)), 1.0)
-            self.stop(sound & (f_before - self.f <= ftol * size), Cause.CONVERGED)
+    def __init__(self, options: LBFGSBOptions, objective: Objectives, x0: Array) -> None:
+        op, size = objective.op, objective.size
+        full = op.n <= _FULL_MEMORY_UP_TO and options.maxcor is None
+        inverse = (
+            DenseInverses(op, size) if full else LimitedInverses(op, size, options.maxcor or 10)
+        )
+        super().__init__(options, objective, x0, inverse)

@@ -1,76 +1,142 @@
 """What the batch driver asks of a method."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import nan
-from typing import Any
+from typing import Protocol, Self
 
 from ..._parts.arrays import Array
+from ..._parts.arrays.columns import Columns
+from ..._parts.arrays.floats import Each
+from ..._parts.batch.differences import BatchDifferences
 from ..._parts.batch.per_problem import PerProblem
-from ..._parts.stop import Cause
+from ..._parts.box import Box, Limits
+from ..._parts.measure.scales import Scales
+from ..._parts.report import Lead, Model, Report
+from ..._parts.state import UNSET
+from ..solver import Options, Pace
 
-RUNNING, IN_DOUBT = 0, 1
-CODES = {cause: code for code, cause in enumerate(Cause, IN_DOUBT + 1)}
+
+class Objectives(Protocol):
+    """The functions of a batch. Only the `wanted` problems are evaluated; the rest get NaN."""
+
+    op: Columns
+    lower: Array | None
+    upper: Array | None
+    index: Array
+    """The row that each problem has in the user's arrays."""
+    nfev: Array
+    njev: Array
+    exact: bool
+    """Whether the gradient is the user's."""
+    exhausted: Array
+    """Whether `maxfev` has denied the problem a call."""
+    derivatives: BatchDifferences | None
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def box(self) -> Box | None: ...
+
+    @property
+    def precision(self) -> float: ...
+
+    @property
+    def scales(self) -> Scales: ...
+
+    @property
+    def differences(self) -> BatchDifferences | None: ...
+
+    def value(self, x: Array, wanted: Array | None = None) -> Array: ...
+
+    def evaluate(
+        self, x: Array, wanted: Array | None = None, ceiling: Array | None = None
+    ) -> Sequence[Array]:
+        """f and its derivatives. Those may be NaN, uncomputed, where f is above `ceiling`."""
+
+    def sweep(self, x: Array, moved: Array, wanted: Array | None) -> Array: ...
+
+    def value_and_gradient(self, x: Array, wanted: Array, /) -> tuple[Array, Array]: ...
+
+    def refine(self, wanted: Array, /) -> Each: ...
+
+    def noise(self, f: Array) -> Array: ...
 
 
 class BatchSolver(PerProblem):
     """One method's run on some of a batch's problems, whose vectors are columns.
 
-    `single` is the same method's `Solver`, which has checked the options and is read for them.
-    Nothing that happens to one problem may depend on another.
+    It is a `Solver` with masks. Nothing that happens to one problem may depend on another.
     """
 
-    per_problem: tuple[str, ...] = ("objective", "x", "f", "nit", "verdict")
+    per_problem: tuple[str, ...] = ("objective", "x", "f", "g")
+    pace = Pace()
 
-    def __init__(self, single: Any, objective: Any, x0: Array) -> None:
-        self.single, self.objective, self.op = single, objective, objective.op
+    def __init__(self, options: Options, objective: Objectives, x0: Array) -> None:
+        self.objective, self.op = objective, objective.op
         self.x, self.f = x0, self.op.full(objective.size, nan)
-        self.nit = self.op.counters(objective.size)
-        self.verdict = self.op.counters(objective.size)
-        """`RUNNING`, `IN_DOUBT` or one of `CODES`."""
+        self.g: Array = UNSET
+
+    @classmethod
+    def suited_to(cls, options: Options) -> type["BatchSolver"]:
+        return cls
 
     @property
-    def limits(self) -> tuple[Array, Array]:
+    def limits(self) -> Limits:
         return self.objective.lower, self.objective.upper
 
     def start(self) -> None:
         """Set up at `x`, which is inside the bounds."""
+        self.f, *derivatives = self.objective.evaluate(self.x)
+        self.g = derivatives[0]
+        self.follow(self.f == self.f, Lead(self.x, self.f, overlooked=True), derivatives)
+
+    def step(self) -> Report:
+        """Work on every problem. For some that ends an iteration."""
         raise NotImplementedError
 
-    def step(self) -> None:
-        """Work on every problem, all of which are running. For some that ends an iteration."""
+    def follow(self, mask: Array, lead: Lead, derivatives: Sequence[Array]) -> None:
+        """Go on from `lead` for the problems in `mask`."""
         raise NotImplementedError
 
-    def reassess(self) -> None:
-        """Stop each problem, all of which are in doubt, or set it running again."""
+    def model(self) -> Model | None:
+        return None
+
+    def restart(self, mask: Array, turns: Array) -> None:
         raise NotImplementedError
 
-    def finish(self) -> None:
+    def finish(self, succeeded: Array) -> None:
         """A last word, once every problem has stopped."""
 
     def fields(self) -> dict[str, Array]:
         """The result's fields beyond those that every method has, with the problems last."""
-        return {}
+        objective, g = self.objective, self.g
+        if g is None:
+            return {}
+        if objective.derivatives is not None and objective.box is not None:
+            g = self.op.where(objective.lower == objective.upper, nan, g)
+        return {"jac": g, "njev": objective.njev}
 
-    def stop(self, mask: Array, cause: Cause) -> None:
-        """End the run of the problems in `mask`, unless something else has ended it."""
-        self.verdict = self.op.where(mask & (self.verdict <= IN_DOUBT), CODES[cause], self.verdict)
+    def move(self, moved: Array, x: Array, f: Array, g: Array) -> Array:
+        """Accept the points of the problems that `moved`, and say which those were in the end."""
+        # A run that `maxfev` ends here keeps the best point seen.
+        moved = moved | (self.objective.exhausted & (f < self.f) & self.op.xp.isfinite(f))
+        where = self.op.where
+        self.x, self.f, self.g = (
+            where(moved, x, self.x),
+            where(moved, f, self.f),
+            where(moved, g, self.g),
+        )
+        return moved
 
-    def doubt(self, mask: Array) -> None:
-        """Set the running problems in `mask` aside for `reassess`."""
-        self.verdict = self.op.where(mask & (self.verdict == RUNNING), IN_DOUBT, self.verdict)
-
-    def resume(self, mask: Array) -> None:
-        self.verdict = self.op.where(mask, RUNNING, self.verdict)
-
-    def succeeded(self) -> Array:
-        return self.verdict == CODES[Cause.CONVERGED]
-
-    def within(self, mask: Array, work: Callable[..., None], *arrays: Array) -> None:
-        """Do `work(solver, *arrays)` on the problems in `mask` alone."""
+    def within(self, mask: Array, work: Callable[[Self], None]) -> None:
+        """Do `work` on the problems in `mask` alone."""
         op, chosen = self.op, self.op.indices(mask)
         if chosen.shape[0] == self.objective.size:
-            work(self, *arrays)
+            work(self)
         elif chosen.shape[0]:
             part, spread = self.take(chosen), op.spreader(mask)
-            work(part, *(op.take(array, chosen) for array in arrays))
-            vars(self).update(vars(self.combine(lambda old, new: spread(new, old), [part])))
+            work(part)
+            merged = self.combine(lambda old, new: spread(new, old), [part])
+            for name in self.per_problem:
+                setattr(self, name, getattr(merged, name))

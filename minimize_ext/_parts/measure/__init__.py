@@ -1,0 +1,1 @@
+"""Scales, noise and derivatives, as the values of a function show them."""

@@ -1,0 +1,91 @@
+"""The noise in f, from its scatter about a smooth curve (Moré and Wild 2011).
+
+It works on one problem or on the columns of a batch.
+"""
+
+from collections.abc import Callable
+from functools import cache, reduce
+from itertools import pairwise
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Space
+from ..arrays.floats import Each
+
+Line = Callable[[Each, Each], Each]
+"""`line(t, wanted)` is the change of f over a distance of t times the variables' sizes from x."""
+
+# Uneven, so that no ripple can keep in step. x is left out, as it may be the luckiest sample.
+_STATIONS = [1.0, 1.618, 3.142, 3.606, 5.196, 5.916, 7.389, 8.0]
+_DEGREE = 3
+# Scatter that changes this little with the spacing is noise. That of a kink grows in proportion.
+_ALIKE, _WIDER = 12.0, 100.0
+_MOST_WIDENINGS, _RIPPLE_LOOKS = 8, 2
+
+
+class Scatter(NamedTuple):
+    deviation: Each
+    """The standard deviation about a cubic."""
+    tied: Each
+    """Whether most neighbours have equal values."""
+    wavy: Each
+    """Whether f is not convex. If it is, it may scatter about a cubic, but has no ripple."""
+
+
+@cache
+def _contrasts() -> list[list[float]]:
+    """Orthonormal weights that cancel any cubic through the stations."""
+    basis = np.linalg.qr(np.vander(_STATIONS, _DEGREE + 1), mode="complete")[0]
+    return basis[:, _DEGREE + 1 :].T.tolist()
+
+
+def _scatter(op: Space, line: Line, spacing: Each, wanted: Each) -> Scatter:
+    each, first = op.each, line(spacing * _STATIONS[0], wanted)
+    values = [first - first, *(line(spacing * t, wanted) - first for t in _STATIONS[1:])]
+    parts = [abs(sum(w * v for w, v in zip(row, values, strict=True))) for row in _contrasts()]
+    ties = sum(each.where(a == b, 1.0, 0.0) for a, b in pairwise(values))
+    scatter = 1.25 * sum(parts) / len(parts)
+    # Beside a pole or a cusp, the values scatter too, but do not lead back to f.
+    reach = reduce(each.maximum, map(abs, values)) + 10 * scatter
+    scatter = each.where((scatter < inf) & (abs(first) <= reach), scatter, 0.0)
+    slopes = [(b - a) / (t - s) for (s, a), (t, b) in pairwise(zip(_STATIONS, values, strict=True))]
+    dip = reduce(each.maximum, (a - b for a, b in pairwise(slopes)))
+    return Scatter(scatter, ties > 3, dip > scatter / 10)
+
+
+def measure_noise(
+    op: Space, line: Line, rounding: Each, scale: Each, rippled: Each, wanted: Each
+) -> Each:
+    """The noise, or zero where it does not exceed `rounding`. `scale` is the size of f.
+
+    A function that may be `rippled`, being smooth at close range, is looked at from further off.
+    """
+    each = op.each
+    spacing = each.filled(rounding, op.eps ** (1 / 3) / 16)
+    scatter, coarse, _ = _scatter(op, line, spacing, wanted)
+    stepped = coarse
+    for _ in range(_MOST_WIDENINGS):  # f is rounded more coarsely than these steps change it
+        if not each.any(coarse := coarse & wanted):
+            break
+        spacing = each.where(coarse, spacing * 10, spacing)
+        wider, still, _ = _scatter(op, line, spacing, coarse)
+        scatter, coarse = each.where(coarse, wider, scatter), coarse & still
+    noisy = wanted & (scatter > rounding)
+    unsure = (noisy | (wanted & rippled)) & each.negate(stepped)
+    noisy = noisy & stepped
+    for _ in range(_RIPPLE_LOOKS):
+        if not each.any(unsure):
+            break
+        spacing = spacing * _WIDER
+        wider, _, wavy = _scatter(op, line, spacing, unsure)
+        alike = unsure & (scatter > rounding) & (wider < _ALIKE * scatter)
+        alike = alike & (scatter < _ALIKE**2 * wider) & (wavy | each.negate(rippled))
+        scatter = each.where(alike, (scatter + wider) / 2, each.where(unsure, wider, scatter))
+        noisy, unsure = noisy | alike, unsure & rippled & each.negate(alike)
+    # So much scatter may be a real feature that is narrow beside x, as a peak at a date is.
+    if each.any(unsure := noisy & each.negate(stepped) & (scatter > 1e-3 * scale)):
+        closer, coarse, _ = _scatter(op, line, each.filled(rounding, op.eps**0.8), unsure)
+        noisy = noisy & (each.negate(unsure) | coarse | (_ALIKE * closer > scatter))
+    return each.where(noisy, scatter, 0.0)

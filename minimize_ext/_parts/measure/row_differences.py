@@ -1,0 +1,70 @@
+"""The Jacobian of constraints by differences, on the host wherever x is."""
+
+from collections.abc import Callable, Mapping
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, NumPySpace, Space
+from ..box import Box, limits_of, step_inside
+from ..patterns import scattered
+from ..state import stored
+from .differences import DifferenceOptions, Differences
+from .noise import measure_noise
+from .scales import Scales, Sweep
+
+
+class HostScales(Scales):
+    def restore(self, saved: Mapping[str, Any], space: Space) -> None:
+        super().restore(saved, self.space)
+
+
+class RowDifferences(Differences):
+    """Each row is measured in the size of the terms that it sums.
+
+    The values are no guide to the steps: they are near zero, and their units differ.
+    """
+
+    units: np.ndarray | None = stored("row_units")
+
+    def __init__(self, host: NumPySpace, box: Box | None, options: DifferenceOptions) -> None:
+        super().__init__(HostScales(host, box), options, vector=True)
+
+    def restore(self, saved: Mapping[str, Any], space: Space) -> None:
+        super().restore(saved, self.space)
+
+    def jacobian(
+        self, sweep: Sweep, x: np.ndarray, values: np.ndarray, precision: float
+    ) -> np.ndarray:
+        if not self.adaptive:
+            return self.derivative(sweep, x, values, 1.0, precision).T  # type: ignore[return-value]
+        if self.units is None:
+            self._revise_units(x, values, self._forward(sweep, x, values, precision, True)[0])
+        units = self.units
+        assert units is not None
+        slopes = self.derivative(lambda *at: sweep(*at) / units, x, values / units, 1.0, precision)
+        self._revise_units(x, values, slopes := slopes * units)
+        return slopes.T  # type: ignore[return-value]
+
+    def _revise_units(self, x: np.ndarray, values: np.ndarray, slopes: Array) -> None:
+        terms = abs(x).dot(abs(slopes)) + abs(values)
+        self.units = np.where((terms > 0) & (terms < inf), terms, 1.0)
+
+    def refine_rows(
+        self, x: np.ndarray, rows: Callable[[np.ndarray], np.ndarray] | None, precision: float
+    ) -> bool:
+        """As `refine`, given the function of all the rows if their noise is to be measured."""
+        refined, op, scales = self.refine(), self.space, self.scales
+        if rows is None or self.units is None or scales.noise:
+            return refined
+        direction = step_inside(op, x, scales.sizes(x) * scattered(op), *limits_of(scales.box)) - x
+
+        here = rows(x)
+
+        def total(t: float, wanted: bool) -> float:
+            return float(((rows(x + min(t, 1.0) * direction) - here) / self.units).sum())
+
+        rounding = 4 * precision * len(self.units)
+        scales.note_noise(measure_noise(op, total, rounding, 1.0, False, True), 1.0, True)
+        return refined or scales.noise > 0

@@ -1,1 +1,0 @@
-"""Tests of whether a run has converged, and second opinions on them."""

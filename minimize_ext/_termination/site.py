@@ -1,0 +1,230 @@
+"""The point under verification, and the ways to look around it.
+
+The verification is written once, with a mask of the problems that each line applies to. For a
+single problem the mask is a bool, and the numbers are floats.
+"""
+
+from dataclasses import dataclass, replace
+from math import inf
+from typing import Protocol
+
+from .._parts.arrays import Array, Space
+from .._parts.arrays.floats import Each
+from .._parts.box import project
+from .._parts.measure.differences import Differences
+from .._parts.measure.scales import Scales
+from .accuracy import SLACK, Accuracy
+
+_MOST_TRIALS = 40
+# A few secant pairs show about this many variables' share of the curvature.
+_PAIRS_SEE = 4
+# A variable counts as zero below this share of the others, both in size and in its effect on f.
+_ZERO = 1e-3
+_DETERMINED = 1e-3
+# With a gradient, a call for each variable is affordable up to this many.
+_MEASURED_UP_TO = 64
+# A move should change f by this share of its scale, or where f vanishes by so many energies.
+_FAINT, _ENERGIES = 1e-4, 10.0
+
+
+class Landscape(Protocol):
+    """The function as the verification sees it. Only the `wanted` problems are evaluated."""
+
+    lower: Array | None
+    upper: Array | None
+    exact: bool
+    """Whether the gradient is the user's."""
+
+    @property
+    def op(self) -> Space: ...
+
+    @property
+    def scales(self) -> Scales: ...
+
+    @property
+    def differences(self) -> Differences | None:
+        """Where gradients come from, if they are differences of f."""
+
+    @property
+    def precision(self) -> float: ...
+
+    def value(self, x: Array, wanted: Each, /) -> Each: ...
+
+    def value_and_gradient(self, x: Array, wanted: Each, /) -> tuple[Each, Array]:
+        """The gradient is valid only until the next call."""
+
+    def sweep(self, x: Array, moved: Array, wanted: Array | None, /) -> Array:
+        """See `Sweep`."""
+
+    def refine(self, wanted: Each, /) -> Each:
+        """Make differences more accurate from here on, and say where that was still possible."""
+
+
+@dataclass(slots=True)
+class Site:
+    landscape: Landscape
+    op: Space
+    x: Array
+    f: Each
+    g: Array
+    """None for a method without a gradient."""
+    accuracy: Accuracy
+    vanishing: Each
+    """Whether f seems to be heading for zero."""
+    start_size: Each
+
+    def energy(self) -> Each:
+        """How much a probe should change f: well above the noise, and still close by."""
+        each, accuracy = self.op.each, self.accuracy
+        noise = accuracy.noise
+        clear = each.maximum(each.minimum(1e4 * noise, 1e-2 * accuracy.span), 30 * noise)
+        energy = each.maximum(accuracy.tolerance(SLACK), clear)
+        energy = each.where(self.vanishing, each.maximum(energy, abs(self.f)), energy)
+        return each.where(energy > 0, energy, self.op.eps**2 * accuracy.span + self.op.tiny**0.5)
+
+    def scale(self) -> Each:
+        """The size of f's variation around x."""
+        each, span = self.op.each, self.accuracy.span
+        return each.where(self.vanishing, span, each.minimum(span, abs(self.f)))
+
+    def extent(self, curvature: Array) -> Each:
+        """How much f varies over the size of x, given a lower bound on the Hessian's diagonal."""
+        return self.dot(self.x * curvature, self.x) * self.unseen_variables()
+
+    def unseen_variables(self) -> float:
+        """By about this factor, a few secant pairs understate the Hessian's diagonal."""
+        return max(self.op.n / _PAIRS_SEE, 1.0)
+
+    def narrow_span(self, curvature: Array, slopes: Array) -> None:
+        """However bad the start was, the scale of f is at most its extent."""
+        extent, span = self.extent(curvature), self.accuracy.span
+        if not self.op.each.any(extent < span):
+            return
+        extent = extent + self.largest(slopes * self.x)
+        sized = self.size() == self.largest(self.x)
+        if self.op.each.any(narrower := sized & (extent > 0) & (extent < span)):
+            self.accuracy = replace(self.accuracy, span=self.op.each.where(narrower, extent, span))
+
+    def damping(self) -> Each:
+        """The s'y below which a secant pair is mostly the gradient's error."""
+        accuracy = self.accuracy
+        if self.landscape.exact:
+            return accuracy.noise
+        return self.op.each.maximum(accuracy.tolerance(SLACK / 10), 10 * accuracy.noise)
+
+    def inside(self, x: Array) -> Array:
+        return project(self.op, x, self.landscape.lower, self.landscape.upper)
+
+    def value(self, offset: Array, wanted: Each) -> Each:
+        """The change of f over `offset`, as far as the bounds allow it."""
+        return self.landscape.value(self.inside(self.x + offset), wanted) - self.f
+
+    def rises(self, moved: Array, wanted: Array | None) -> Array:
+        """The change of f as each `wanted` variable on its own takes its value in `moved`."""
+        return self.landscape.sweep(self.x, moved, wanted) - self.f
+
+    def largest(self, v: Array) -> Each:
+        return self.op.floats(self.op.max_abs(v))[0]
+
+    def dot(self, a: Array, b: Array) -> Each:
+        return self.op.floats(self.op.dot(a, b))[0]
+
+    def size(self) -> Each:
+        """That of the largest variable. Next to the origin, the start has to stand in for it."""
+        each, size = self.op.each, self.largest(self.x)
+        usual = each.where(self.start_size > 0, each.minimum(self.start_size, 1.0), 1.0)
+        return each.where(size > _ZERO * each.minimum(self.start_size, 1.0), size, usual)
+
+    def sizes(self) -> Array:
+        """The size of each variable. One near zero borrows from the rest, or from the start."""
+        op, least = self.op, 1e-2 * self.size()
+        if self.g is not None:  # no further than it takes to undo the whole run
+            least = op.minimum((self.accuracy.span + abs(self.f) + op.tiny) / abs(self.g), least)
+        return op.maximum(abs(self.x), least)
+
+    def measured_sizes(self, wanted: Each) -> tuple[Array, Array]:
+        """`sizes`, revised until a tenth of each changes f by a fair share of its scale.
+
+        Also the variables that had no effect at all.
+        """
+        op, x = self.op, self.x
+        if op.n > _MEASURED_UP_TO and self.landscape.exact:
+            return self.sizes(), x != x
+        scale = self.scale() + abs(self.f)
+        sizes = self.sizes()
+        offsets = op.where(x < 0, -sizes, sizes) / 10  # away from zero, where domains tend to end
+        landscape = self.landscape
+        least = op.each.minimum(_FAINT, self.energy() / (scale + op.tiny) * _ENERGIES)
+        shares = op.each.where(self.vanishing, least, _FAINT), 1.0
+        moved, values = landscape.scales.reach(
+            landscape.sweep, x, self.f, offsets, scale, shares, wanted
+        )
+        idle = (moved != x) & (abs(values - self.f) <= self.accuracy.tolerance())
+        return op.where(moved == x, sizes, 10 * abs(moved - x)), idle
+
+    def stride(self, step: Array, roots: Array | None = None) -> Each:
+        """The largest share of its own size by which `step` moves a variable.
+
+        `roots` are the square roots of the Hessian's diagonal.
+        """
+        op, x = self.op, abs(self.x)
+        least = size = self.largest(x)
+        if roots is not None:
+            least = op.minimum(op.max_abs(roots * x) / (roots + op.tiny), size)
+        least = least + op.each.where(size > 0, 0.0, op.each.minimum(self.start_size, 1.0))
+        return self.largest(step / (op.maximum(x, _ZERO * least) + op.tiny))
+
+    def beyond_rounding(self, gain: Each, promised: Each, step: Array, curvature: Array) -> Each:
+        """`gain`, or zero if it was not foreseen, and so long a `step` may owe it to rounding."""
+        rounding = self.op.eps * self.dot(step * curvature, step)
+        real = (gain > rounding) | (gain == inf) | (abs(gain - promised) < promised / 5)
+        return self.op.each.where(real, gain, 0.0)
+
+    def is_determined(self, direction: Array, roots: Array) -> Each:
+        """Whether a move along a `direction` of unit curvature is short if it changes f by |f|.
+
+        If not, what is left of an f that seems to vanish may hide a long valley.
+        """
+        return self.stride(direction * (2 * abs(self.f)) ** 0.5, roots) <= _DETERMINED
+
+    def free(self, slopes: Array) -> Array | None:
+        """The variables that no bound holds, or None without bounds.
+
+        One is held if its slope leads to a bound, and getting there would gain next to nothing.
+        """
+        op, lower, upper = self.op, self.landscape.lower, self.landscape.upper
+        if lower is None or upper is None:
+            return None
+        gain = abs(slopes * (self.x - op.where(slopes > 0, lower, upper)))
+        held = (gain <= self.accuracy.tolerance() / op.n) & (slopes != 0)
+        near = op.minimum(self.x - lower, upper - self.x) <= 1e-3 * (upper - lower)
+        return (lower < upper) & ~(held & near)
+
+    def search(self, step: Array, slope: Each, promised: Each, wanted: Each) -> tuple[Each, Each]:
+        """The multiple of `step` that was lowest, and its gain; zeros if none was lower.
+
+        A step that keeps its promise is taken. Otherwise it grows while f falls or is too coarse
+        to show it, and shrinks while f rises.
+        """
+        each, noise = self.op.each, self.accuracy.noise
+        least = self.accuracy.tolerance()
+        t, high = each.filled(self.f, 1.0), each.filled(self.f, inf)
+        low = best = gain = each.filled(self.f, 0.0)
+        for trial in range(_MOST_TRIALS):
+            if not each.any(wanted):
+                break
+            found = -self.value(step * t, wanted)
+            lower = wanted & (found > gain)
+            unseen = (abs(found) <= noise) & (-slope * t <= 10 * noise) & (gain <= noise)
+            short = (found > gain + noise) | unseen
+            best, gain = each.where(lower, t, best), each.where(lower, found, gain)
+            low, high = each.where(short, t, low), each.where(short, high, t)
+            kept = (abs(found - promised) < 0.5 * promised) & (trial == 0)
+            bracketed = (high < inf) & (
+                (gain > least) | (-slope * high <= least) | (high < 2 * low)
+            )
+            wanted = wanted & each.negate(kept | bracketed | (gain == inf))
+            growth = each.where(unseen, 100.0, min(4.0 * (trial + 1), 100.0))
+            between = each.where(low > 0, (low * high) ** 0.5, high * (0.2 if trial < 4 else 0.01))
+            t = each.where(high < inf, between, low * growth)
+        return best, gain

@@ -1,0 +1,211 @@
+"""Whether a single run is over, and why: the user's tolerances, the monitor and the verdict."""
+
+from math import inf, isfinite
+
+from .._parts.report import PAIRS_UP_TO, Lead, Report
+from .._parts.state import Stateful, stored
+from .._parts.stop import Cause, Stop, converged
+from .._solvers.solver import Solver
+from .accuracy import FTOL, SLACK, Accuracy
+from .curvature_bound import DiagonalBound, Pair, SecantBound
+from .landscape import OneProblem
+from .monitor import Monitor
+from .site import Site
+from .verdict import FAILURES, Verdict
+from .verification import Verification
+
+STATIONARY = "The point is stationary: no step from it gains anything that matters."
+WITHIN_GTOL = "The point is stationary: the gradient's norm is within `gtol`."
+_UNREACHABLE = (
+    "Desired error not necessarily achieved due to precision loss: the point is stationary to "
+    "rounding error, but the gradient cannot be brought down to `gtol`. Raise it, or leave it out."
+)
+_MOST_PAIRS = 24
+# Steps that hide more than these shares are too long to go by. The bound on what is left includes
+# their error, so it may be some times what they hide.
+_COARSEST_OF_F, _COARSEST_OF_FALL, _BEYOND_STEPS = 1e-7, 1e-5, 30.0
+
+
+class Termination(Stateful):
+    monitor: Monitor = stored("monitor")
+    pairs: list[Pair] = stored("pairs", ())
+    """The last steps over which f was like a quadratic, each as (x, g, x after, g after, s'y)."""
+    step_sizes: list[float] = stored("step_sizes", ())
+    step_options: list[str] = stored("step_options", ())
+    """What the tolerances on a step measured of the last one, and which those were."""
+
+    def __init__(self, solver: Solver) -> None:
+        self.solver, self.space, self.objective = solver, solver.space, solver.objective
+        self.tolerances, pace = solver.tolerances, solver.pace
+        exact = solver.spec.gradient and not self.objective.differenced
+        self.monitor = Monitor(self.space, self.tolerances.by_default, pace, exact)
+        self._met: Stop | None = None
+        differences = self.objective.differences
+        self._given_steps = None if differences is None or differences.adaptive else differences
+        self._kept = min(self.space.n + 4, _MOST_PAIRS) if self.space.n <= PAIRS_UP_TO else 0
+
+    @property
+    def is_met(self) -> bool:
+        """Whether a tolerance of the user's is met, so that only a saddle is left to rule out."""
+        return self._met is not None
+
+    def begin(self) -> None:
+        space, solver = self.space, self.solver
+        self.monitor.begin(solver.f, *space.floats(space.max_abs(solver.x)))
+
+    def watch(self, report: Report) -> bool:
+        """Take in a step, and say whether it was an iteration."""
+        solver, moved = self.solver, report.moved
+        if report.f == inf and not report.stalled:
+            return moved
+        f = solver.f
+        least = self._hidden_by_steps(f) if self._given_steps else 0.0
+        regular = self.monitor.watch(report, solver.x, f, self.objective.noise(f), least)
+        if self._given_steps and regular and report.g is not None and report.curvature > 0:
+            y, precision = solver.g - report.g, self.objective.precision
+            self._given_steps.learn(solver.x, y, report.curvature, precision)
+        if regular and report.g is not None and report.curvature > 0 and self._kept:
+            pair = report.x, report.g, solver.x, solver.g, report.curvature
+            self.pairs = [*self.pairs[1 - self._kept :], pair]  # type: ignore[list-item]
+        if moved and (steps := self.tolerances.steps):
+            sizes = [step.measure(self.space, report.x, report.f, solver.x, f) for step in steps]  # type: ignore[arg-type]
+            self.step_sizes = self.space.floats(*sizes) if report.full else [inf] * len(steps)
+            self.step_options = [step.option for step in steps]
+        return moved
+
+    def check(self) -> bool:
+        """Stop a run that has run away, and say whether the point is to be verified."""
+        monitor, tolerances = self.monitor, self.tolerances
+        if monitor.unbounded:
+            raise Stop(Cause.UNBOUNDED)
+        if tolerances.gtol is None and not tolerances.steps:
+            return monitor.doubtful
+        self._met = None
+        if tolerances.gtol is not None and self.solver.gradient_norm <= tolerances.gtol:
+            self._met = converged(WITHIN_GTOL)
+        else:
+            sizes = dict(zip(self.step_options, self.step_sizes, strict=True))
+            for option, limit, _, status in tolerances.steps:
+                if sizes.get(option, inf) <= limit:
+                    self._met = converged(f"The last step was within `{option}`.", status)
+                    break
+        return monitor.doubtful or self._met is not None
+
+    def verify(self, may_move: bool) -> bool:
+        """End the run, or set the solver going again. Says whether that was an iteration."""
+        solver, monitor = self.solver, self.monitor
+        if self._met is not None and solver.spec.gradient:
+            return self._conclude(self._met, self._accuracy(), may_move)
+        if solver.pace.confined:
+            raise converged(STATIONARY)
+        if not may_move:
+            raise Stop(Cause.ITERATIONS)
+        solver.pause()
+        site = self._site()
+        verification = Verification(site, True, monitor)
+        verification.run(solver.model(), lambda: self._bound(site))
+        return self._act(verification)
+
+    def _site(self) -> Site:
+        solver = self.solver
+        landscape = OneProblem(solver.problem, solver.spec)
+        return self.monitor.site(landscape, solver.x, solver.g, self._accuracy())
+
+    def _accuracy(self) -> Accuracy:
+        f = self.solver.f
+        least = self.tolerances.floor(f) + _BEYOND_STEPS * self._hidden_by_steps(f)
+        return self.monitor.accuracy(f, self.objective.noise(f), least)
+
+    def _hidden_by_steps(self, f: float) -> float:
+        """A user who sets the difference step asks for no gain that lies within one such step."""
+        if (steps := self._given_steps) is None or not (fall := self.monitor.start_f - f) > 0:
+            return 0.0
+        if steps.always_central:  # the error of central differences is of the next order
+            return min(steps.truncation / fall * steps.truncation, FTOL * fall)
+        return min(steps.truncation, _COARSEST_OF_F * abs(f), _COARSEST_OF_FALL * fall)
+
+    def _bound(self, site: Site) -> SecantBound | DiagonalBound:
+        if not self._kept:
+            return DiagonalBound(site.op, self.monitor.flattest)
+        bound = SecantBound(site.op, site.damping(), self.monitor.affordable)
+        if not self.monitor.rough:
+            bound.begin(site, self._secant_pairs())
+        return bound
+
+    def _secant_pairs(self) -> list[Pair]:
+        """`pairs` in the coordinates of the site."""
+        return self.pairs
+
+    def _act(self, verification: Verification) -> bool:
+        solver, monitor = self.solver, self.monitor
+        verdict, lead, accuracy = (
+            verification.verdict,
+            verification.lead,
+            verification.site.accuracy,
+        )
+        f, stalled = solver.f, monitor.stalled
+        if verdict == Verdict.CONVERGED:
+            if solver.contradicts_gradient():
+                raise Stop(Cause.BAD_GRADIENT)
+            if lead.f < f:
+                solver.follow(lead)
+            unmet = Stop(Cause.STALLED, _UNREACHABLE) if self.tolerances.needs_gtol else None
+            if unmet is None or stalled:
+                return self._conclude(unmet or converged(STATIONARY), accuracy, True)
+            verdict = Verdict.UNFINISHED
+        if verdict == Verdict.UNPROVEN:
+            negligible = accuracy.tolerance(10 * SLACK)
+            if monitor.futile_after(f, negligible) >= solver.pace.restarts:
+                raise converged(STATIONARY)
+            solver.restart(int(monitor.futile_after(f, negligible)))
+            monitor.restarted(True, f, negligible)
+            self.step_sizes = [inf] * len(self.step_sizes)
+        elif verdict in (Verdict.LOWER, Verdict.REMEASURED):
+            return self._go_on(lead, accuracy)
+        elif verdict != Verdict.UNFINISHED:
+            if verdict == Verdict.STALLED and not stalled:
+                self.pairs = []  # the method's own steps still work, but these have misled
+            elif verdict == Verdict.STALLED and solver.escape(accuracy.tolerance(SLACK), True):
+                monitor.go_on(solver.x, solver.f, f - solver.f, accuracy.span)
+                return True
+            else:
+                raise Stop(*FAILURES[Verdict(verdict)])
+        monitor.go_on(solver.x, solver.f, 0.0, accuracy.span)
+        return False
+
+    def _go_on(self, lead: Lead, accuracy: Accuracy) -> bool:
+        """Move to `lead`, or if that is the present point, take a new gradient there."""
+        solver, objective, monitor, space = self.solver, self.objective, self.monitor, self.space
+        f, moved = solver.f, lead.x is not solver.x
+        if solver.spec.gradient and lead.g is None:
+            lead.f, lead.g = objective.value_and_gradient(lead.x)
+            if not isfinite(lead.f + space.floats(space.max_abs(lead.g))[0]):
+                # The edge of the domain, where a slope may be infinite, is as far as a run can go.
+                arrived = abs(f - lead.f) <= FTOL * min(abs(f), monitor.start_f - f)
+                raise converged(STATIONARY) if arrived else Stop(Cause.STALLED)
+        lead.overlooked = lead.overlooked or monitor.has_overlooked(f - lead.f)
+        solver.follow(lead)
+        self.pairs = [] if lead.overlooked else self.pairs
+        if lead.curvature is not None and not objective.differenced:
+            objective.scales.learn(lead.x, lead.curvature, abs(f) + accuracy.span)
+        monitor.go_on(lead.x, lead.f, f - lead.f, accuracy.span)
+        self.step_sizes = [inf] * len(self.step_sizes)
+        return moved
+
+    def _conclude(self, stop: Stop, accuracy: Accuracy, may_move: bool) -> bool:
+        """End the run at a stationary point, unless it is a saddle or the method can leave it."""
+        solver, negligible = self.solver, accuracy.tolerance(SLACK)
+        f, way_on = solver.f, None
+        if (hessian := solver.curvature()) is not None:
+            from .saddle import leave_saddle
+
+            way_on = leave_saddle(solver.problem, hessian, solver.x, f, solver.g, negligible)
+        if way_on is not None and not may_move:
+            raise Stop(Cause.ITERATIONS)
+        if way_on is not None:
+            return self._go_on(way_on, accuracy)
+        if may_move and solver.escape(negligible, self.monitor.stalled):
+            self.monitor.go_on(solver.x, solver.f, f - solver.f, accuracy.span)
+            self.step_sizes = [inf] * len(self.step_sizes)
+            return solver.f < f
+        raise stop

@@ -1,0 +1,300 @@
+"""How runs end: with a success at a minimum, with a failure elsewhere, and without wasted calls."""
+
+import numpy as np
+import pytest
+import scipy.optimize
+from cases import each_batch_method, each_method
+from numpy.testing import assert_allclose
+from scipy.special import expit, huber
+from sklearn.linear_model import HuberRegressor
+
+from minimize_ext import cobyla, gauss_newton, lbfgsb, minimize_batch, replace_scipy
+
+scalar = each_method(lambda spec: not spec.residuals)
+searching = each_method(lambda spec: not spec.gradient)
+quasi_newton = each_method(lambda spec: spec.scipy_name in ("BFGS", "L-BFGS-B", "SLSQP"))
+either_way = pytest.mark.parametrize("exact", [True, False], ids=["jac", "differences"])
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # from the objectives here
+
+GRID = np.linspace(-1, 1, 40)
+
+
+def assert_reaches(result, least, slack):
+    assert np.all(result.success), result.message
+    assert np.all(result.fun <= least + slack)
+
+
+def poisson(column):
+    """A regression of counts on a constant and `column`, which is GRID in other units.
+
+    Returns the loss, its gradient and its least value, which the units do not affect.
+    """
+    counts = np.random.default_rng(0).poisson(np.exp(1 + GRID))
+
+    def loss(b, table):
+        return (np.exp(b @ table) - counts * (b @ table)).sum(-1)
+
+    raw, plain = np.array([GRID**0, column]), np.array([GRID**0, GRID])
+    least = scipy.optimize.minimize(loss, [1, 1], (plain,)).fun
+    return lambda b: loss(b, raw), lambda b: (np.exp(b @ raw) - counts) @ raw.T, least
+
+
+JULIAN_DAYS = 2.46e6 + 30 * GRID
+
+
+@quasi_newton
+def test_a_valley_in_raw_units_is_followed_to_its_end(method):
+    fun, jac, least = poisson(JULIAN_DAYS)
+    assert_reaches(method(fun, [0, 0], jac=jac), least, 1e-4)
+
+
+@quasi_newton
+def test_a_valley_in_raw_units_is_followed_by_differences(method):
+    fun, _, least = poisson(45_000 + 30 * GRID)  # the days as a spreadsheet counts them
+    assert_reaches(method(fun, [0, 0]), least, 1e-4)
+
+
+@each_batch_method(lambda spec: spec.gradient and spec.scipy_name)
+def test_a_batch_follows_a_valley_in_raw_units(method):
+    fun, jac, least = poisson(JULIAN_DAYS)
+    assert_reaches(minimize_batch(fun, [[0, 0], [1, 0]], (), method, jac), least, 1e-4)
+
+
+def test_a_float32_batch_succeeds_only_at_the_end_of_a_valley():
+    """The further the pressures lie from zero, the less of the valley float32 can resolve."""
+    y = (1 - GRID**2 + np.random.default_rng(0).normal(0, 0.01, 40)).astype(np.float32)
+    least = np.polyfit(GRID, y, 2, full=True)[1][0] / 2
+    pressures = (np.array([[0], [30], [3e3], [1e4]]) + 8 * GRID).astype(np.float32)
+
+    def residuals(b, p):
+        return b[:, :1] + b[:, 1:2] * p + b[:, 2:] * p * p - y
+
+    x0 = np.zeros((4, 3), np.float32)
+    result = minimize_batch(
+        residuals, x0, (), gauss_newton, data=pressures, options={"maxiter": 20}
+    )
+    assert result.success[:2].all()
+    assert result.fun[result.success].max() < 2 * least
+
+
+@scalar
+def test_zeros_in_x0_do_not_set_the_sizes(method):
+    fun, _, least = poisson(3e8 * (GRID + 0.5))
+    assert_reaches(method(fun, [0, 0]), least, 1e-4)
+
+
+@each_method(lambda spec: spec.bounds and not spec.residuals)
+def test_a_start_on_a_tiny_bound_does_not_set_the_sizes(method):
+    result = method(lambda x: np.cosh(x - [2, 0.5]).sum(), [1e-40] * 2, bounds=[(1e-40, 10)] * 2)
+    assert_reaches(result, 2, 1e-6)
+
+
+@each_method(lambda spec: spec.scipy_name and spec.gradient)
+def test_a_huge_value_at_the_start_does_not_loosen_the_tolerance(method):
+    def fun(x):
+        return x[0] ** 2 + (x[0] - 2) ** 2 + 50 * (x[1] - np.hypot(1, x[0])) ** 2
+
+    def jac(x):
+        across = 100 * (x[1] - np.hypot(1, x[0]))
+        return np.array([4 * x[0] - 4 - across * x[0] / np.hypot(1, x[0]), across])
+
+    assert_reaches(method(fun, [1e9, -1e9], jac=jac), 2, 1e-6)
+
+
+def test_huge_residuals_at_the_start_do_not_loosen_the_tolerance():
+    mass = np.geomspace(1, 1e4, 20)
+    assert_reaches(gauss_newton(lambda b: b[0] * mass ** b[1] - 3 * mass**0.75, [1, 12]), 0, 1e-6)
+
+
+def pole(x):
+    return np.log(abs(x[..., 0] ** 3 - 2))
+
+
+@scalar
+def test_a_pole_is_no_minimum(method):
+    assert not method(pole, [2.0], maxiter=100).success
+
+
+@each_method(lambda spec: spec.constraints)
+def test_a_pole_is_no_minimum_under_constraints(method):
+    below_five = {"type": "ineq", "fun": lambda x: 5 - x[0]}
+    assert not method(pole, [2.0], constraints=below_five).success
+
+
+@each_batch_method(lambda spec: not spec.residuals)
+def test_a_pole_is_no_minimum_in_a_batch(method):
+    assert not minimize_batch(pole, [[2.0]], (), method, options={"maxiter": 60}).success.any()
+
+
+@either_way
+@quasi_newton
+def test_a_minimum_where_kinks_meet_is_a_success(method, exact):
+    """A parabola through the upper quartiles, which a linear program finds too."""
+    table, y = np.vander(GRID, 3), np.exp(GRID) + np.random.default_rng(0).laplace(size=40)
+
+    def fun(b):
+        return np.maximum(3 * (y - table @ b), table @ b - y).sum()
+
+    def jac(b):
+        return np.where(y > table @ b, -3, 1) @ table
+
+    least = -scipy.optimize.linprog(-y, A_eq=table.T, b_eq=np.zeros(3), bounds=(-1, 3)).fun
+    result = method(fun, np.zeros(3), jac=jac if exact else None)
+    assert_reaches(result, least, 1e-5 * least)
+    assert result.nfev < 1400
+
+
+@each_method(lambda spec: spec.bounds and not spec.residuals)
+def test_nan_on_a_bound_is_stepped_back_from(method):
+    def mixing(x):  # 0 log 0 is NaN at either end, and the minimum is 1e-13 from one
+        return np.sum(x * np.log(x) + (1 - x) * np.log(1 - x) + [30, 1] * x)
+
+    result = method(mixing, [0.5, 0.5], bounds=[(0, 1)] * 2)
+    assert result.success, result.message
+    assert_allclose(result.x, expit([-30, -1]), atol=1e-3)
+
+
+def bowl(x):
+    return (x[0] - 2) ** 2 + 2 * (x[1] + 1) ** 2
+
+
+@scalar
+@pytest.mark.parametrize("kind", ["random", "rounded"])
+def test_noise_that_hides_the_first_steps_is_measured(method, kind):
+    rng = np.random.default_rng(0)
+    spoil = {"random": lambda f: f + 1e-3 * rng.normal(), "rounded": lambda f: round(f, 3)}[kind]
+    result = method(lambda x: spoil(bowl(x)), [1e-4, 1e-4])
+    assert result.success, result.message
+    assert bowl(result.x) < 0.05
+
+
+@quasi_newton
+@pytest.mark.parametrize("share", [0.9, 0.97])
+def test_no_leap_onto_a_plateau(method, share):
+    """The slope steepens at first, which invites a long step to where the logit is saturated."""
+    assert_reaches(method(lambda x: (expit(x[0]) - share) ** 2, [-3.0]), 0, 1e-8)
+
+
+@pytest.mark.parametrize("eps", [1e-3, 1e-4, 1e-5])
+def test_a_given_eps_ends_the_run_once_its_differences_say_no_more(eps):
+    fun, _, _ = poisson(GRID + 2)
+    ours = lbfgsb(fun, [0, 0], eps=eps)
+    theirs = scipy.optimize.minimize(fun, [0, 0], method="L-BFGS-B", options={"eps": eps})
+    assert_reaches(ours, theirs.fun, 1e-5)
+    assert ours.nfev <= theirs.nfev
+
+
+def test_huber_regression_ends_within_its_default_iterations():
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(200, 40))
+    y = table[:, :8] @ rng.uniform(20, 100, 8) + 0.1 * rng.normal(size=200)
+    table[::12] = 2 * rng.normal(size=(17, 40))
+    with replace_scipy():
+        assert HuberRegressor(max_iter=1000).fit(table, y).n_iter_ < HuberRegressor().max_iter
+
+
+@scalar
+def test_a_minimum_of_zero_at_the_origin_takes_few_calls(method):
+    result = method(lambda x: x[0] ** 2 + 4 * x[1] ** 2, [1.0, -2.0])
+    assert_reaches(result, 0, 1e-8)
+    assert result.nfev < 500
+
+
+@each_batch_method()
+def test_a_batch_of_one_variable_with_bounds_and_no_jac(method):
+    def fun(x, centre):
+        gap = x - centre[:, None]
+        return gap if method.spec.residuals else gap[:, 0] ** 2
+
+    centres = np.array([-1, 0.3, 2])
+    result = minimize_batch(fun, np.full((3, 1), 0.5), (), method, bounds=[(0, 1)], data=centres)
+    assert result.success.all(), result.message
+    assert_allclose(result.x[:, 0], [0, 0.3, 1], atol=1e-4)
+
+
+@either_way
+@quasi_newton
+def test_the_bend_of_a_huber_loss_far_from_the_origin_is_not_noise(method, exact):
+    table, far = np.array([GRID**0, GRID]), np.array([1e4, -2e4])
+    y = np.random.default_rng(0).standard_t(2, 40)
+
+    def fun(b):
+        return 1e6 + huber(0.1, (b - far) @ table - y).sum()
+
+    def jac(b):
+        return table @ np.clip((b - far) @ table - y, -0.1, 0.1)
+
+    least = scipy.optimize.least_squares(lambda b: b @ table - y, [0, 0], loss="huber", f_scale=0.1)
+    result = method(fun, far + 5, jac=jac if exact else None)
+    assert_reaches(result, 1e6 + least.cost, 1e-4)
+
+
+@searching
+def test_a_well_that_is_barely_felt_from_the_start_is_found(method):
+    assert_reaches(method(lambda x: 1 - np.exp(-np.sum((x - 1) ** 2)), [5.0, 5.0]), 0, 1e-6)
+
+
+@scalar
+def test_a_slanting_trough_is_no_success(method):
+    result = method(lambda x: (x[0] - 2 * x[1]) ** 2 - (x[0] + x[1]) / 500, [1.0, 2.0], maxiter=60)
+    assert not result.success
+
+
+@quasi_newton
+@either_way
+def test_a_kink_that_touches_a_bound_is_a_minimum(method, exact):
+    rows = np.array([[1.0, 1], [2, -2]])
+    jac = (lambda x: np.sign(rows @ x - [2, 0]) @ rows) if exact else None
+    bounds = [(0.5, 9), (1, 9)]
+    result = method(lambda x: abs(rows @ x - [2, 0]).sum() + 1, [4, 3], jac=jac, bounds=bounds)
+    assert_reaches(result, 1, 1e-6)
+
+
+@quasi_newton
+def test_a_start_at_the_answer_stands(method):
+    assert_reaches(method(lambda x: x @ x, np.zeros(50)), 0, 0)
+    lasso = lambda x: (abs(x).sum() + ((x - 0.2) ** 2).sum(), np.sign(x) + 2 * (x - 0.2))  # noqa: E731
+    assert_reaches(method(lasso, np.zeros(3), jac=True), 0.12, 1e-12)
+    constant = method(lambda x: (1.0, 0 * x), [1, 2], jac=True)
+    assert (constant.success, constant.nfev) == (True, 2)
+
+
+@each_method(lambda spec: spec.hessian != "none")
+def test_newton_methods_without_derivatives(method):
+    """In float32, with values that are rounded to it, and on a saddle that no axis shows."""
+    rosen = scipy.optimize.rosen
+    assert_reaches(method(rosen, np.float32([-1.2, 1])), 0, 1e-6)
+    assert_reaches(method(lambda x: float(np.float32(rosen(x) + 1)), [0.5, 1]), 1, 1e-4)
+    assert_reaches(method(lambda x: (x[0] * x[1] - 1) ** 2, [0, 0]), 0, 1e-10)
+
+
+def test_a_rate_that_has_leapt_onto_a_plateau_comes_back():
+    t = np.linspace(0, 5000, 60)
+    y = 2e5 * np.exp(-t / 900) + 300
+
+    def loss(p):
+        return np.sum((p[0] * np.exp(-p[1] * t) + p[2] - y) ** 2)
+
+    assert_reaches(cobyla(loss, [1, 0.01, 1], bounds=[(0, None)] * 3), 0, 1e-3)
+
+
+@pytest.mark.parametrize("method", ["bfgs", "adam", "nelder_mead"])
+@pytest.mark.parametrize("bounds", [None, [(-0.5, 9)]])
+def test_a_problem_of_a_batch_ends_as_it_would_alone(method, bounds):
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(6, 2)) * rng.choice([0, 1, 30], (6, 1))
+    starts = rng.uniform(0, 3, (6, 2)) * rng.choice([1e-4, 1], (6, 1))
+
+    def solve(rows):
+        return minimize_batch(
+            lambda x, c: (np.hypot(x - c, 1) - 1) @ [1, 7],
+            starts[rows],
+            method=method,
+            data=centres[rows],
+            bounds=bounds,
+        )
+
+    together = solve(slice(None))
+    assert together.success.all()
+    assert together.nfev.tolist() == [solve([k]).nfev[0] for k in range(6)]
