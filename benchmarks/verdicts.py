@@ -67,7 +67,7 @@ def show(tally, calls):
     if not calls:
         return f"{'':17}"
     wrong = f"{tally['false success']} {tally['false failure']}"
-    return f"{tally['solved']:3}/{len(calls):<3}{wrong:5}{geometric_mean(calls):5.0f}"
+    return f"{tally['solved']:3}/{len(calls):<4}{wrong:4}{geometric_mean(calls):5.0f}"
 
 
 def main():

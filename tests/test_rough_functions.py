@@ -117,7 +117,7 @@ def test_a_ridge_on_every_backend(backend):
 @pytest.mark.parametrize(("fun", "jac", "n"), [(creased, creased_jac, 3), (curved, curved_jac, 2)])
 def test_no_problem_of_a_batch_succeeds_part_way_along_a_ridge(method, fun, jac, n):
     jac = jac if method.spec.gradient else None
-    result = minimize_batch(fun, starts(6, n), (), method, jac, options={"maxiter": 100})
+    result = minimize_batch(fun, starts(6, n), (), method, jac, options={"maxiter": 130})
     assert not result.success[result.fun > 1e-4].any()
     # The curve, and the other methods, take more iterations than these.
     if fun is creased and method.spec.name in ("bfgs", "lbfgsb", "momentum"):

@@ -58,7 +58,7 @@ class Evidence:
     promised: Each
     """They are exact, and promise a gain that was not found."""
     winding: Each
-    """A model promises far more than any straight step gains, as in a valley that curves."""
+    """A valley may hide a gain that no straight step finds, as it curves or runs along a bound."""
     irregular: Each
     """A probe found f unlike a quadratic."""
     coarse: Each
@@ -303,7 +303,7 @@ class Verification(Verdicts):
         self.lead.directions = [d * (2 * gain) ** 0.5 for d in model.directions]
 
         if site.g is None:
-            smooth = smooth & each.negate(model.cramped)
+            smooth, shown.winding = smooth & each.negate(model.cramped), model.cramped
         slight = accuracy.is_negligible(model.gain, stride, SLACK)
         sure = smooth & (slight | (model.gain <= _FIT_ERROR * accuracy.noise))
         # Under noise the offsets are long, and a valley's curve makes for promises of its own.

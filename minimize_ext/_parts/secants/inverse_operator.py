@@ -1,6 +1,7 @@
 """The `hess_inv` of an L-BFGS result."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.optimize import LbfgsInvHessProduct
@@ -21,6 +22,14 @@ class InverseHessian(LbfgsInvHessProduct):
         LinearOperator.__init__(self, dtype, (n, n))
         self._steps, self._changes, self._rows = steps, changes, rows
         self.n_corrs = len(rows)
+
+    # SciPy's own attributes differ between its releases, and a pickle must open under any of them.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_steps": self._steps, "_changes": self._changes, "_rows": self._rows}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        InverseHessian.__init__(self, state["_steps"], state["_changes"], state["_rows"])
 
     @property
     def _space(self) -> Space:
