@@ -4,7 +4,7 @@ Each axis in turn is made conjugate to the directions before it (Gram and Schmid
 until its own curvature shows. Unlike differences along the axes, that resolves any valley.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from typing import NamedTuple
 
@@ -86,7 +86,7 @@ def fit_quadratic(site: Site, wanted: Each) -> Quadratic:
         close = free & (op.minimum(x - lower, upper - x) < needed)
         loose = slopes * slopes < 8 * (found.gain + noise) * abs(curvatures)
         found.cramped = site.largest(op.keep(offsets, close | (movable & ~free & loose))) > 0
-    unhindered = wanted | True
+    unhindered, first = wanted | True, replace(found)
     for _ in range(0 if lower is None else op.n):
         assert lower is not None and upper is not None
         # Hold the variables that stop the step before it has got anywhere, and try again.
@@ -112,6 +112,12 @@ def fit_quadratic(site: Site, wanted: Each) -> Quadratic:
     found.step, found.slope = found.step * share + to_bounds, found.slope * share + linear
     found.whole = (share == 1) & (site.largest(to_bounds) == 0) & unhindered
     found.gain = found.gain * share * (2 - share) - linear
+    if each.any(each.negate(unhindered)):  # the first step, as far as it goes, may still be better
+        share = each.minimum(room_along(op, x, first.step, lower, upper), 1.0)
+        better = each.negate(unhindered) & (first.gain * share * (2 - share) > found.gain)
+        found.step = each.where(better, first.step * share, found.step)
+        found.slope = each.where(better, first.slope * share, found.slope)
+        found.gain = each.where(better, first.gain * share * (2 - share), found.gain)
     found.flat = site.largest(op.keep(offsets, resolved)) == 0
     return found
 
