@@ -115,8 +115,9 @@ class BatchTermination(PerProblem):
             derivatives = []
             if solver.g is not None:
                 lead.f, *derivatives = solver.objective.evaluate(lead.x, going)
-                self.stop(going & ~self._is_finite(lead.f, derivatives[0]), Cause.STALLED)
-                going = going & self._is_finite(lead.f, derivatives[0])
+                finite = self._is_finite(lead.f, derivatives[0])
+                self.stop(going & ~finite, Cause.STALLED)
+                going = going & finite
             lead.overlooked = monitor.has_overlooked(f - lead.f)
             solver.follow(going, lead, derivatives)
             self.nit = self.nit + op.ones_where(going & moved & ~converged)

@@ -66,9 +66,8 @@ def fit_quadratic(site: Site, wanted: Each) -> Quadratic:
     resolved = abs(changes) + abs(curvatures) * offsets * offsets > 4 * noise
     free, to_bounds = usable & resolved, op.xp.zeros_like(x)
     movable = free
-    if (
-        lower is not None and upper is not None
-    ):  # a variable goes to a bound that its slope leads to within its offsets
+    if lower is not None and upper is not None:
+        # A variable goes to a bound that its slope leads to within its offsets.
         distance = op.where(slopes > 0, lower, upper) - x
         held = (abs(distance) <= 10 * abs(offsets)) & (abs(distance) * curvatures < abs(slopes))
         free, to_bounds = free & ~held, op.where(held & usable, distance, 0.0)
@@ -88,14 +87,12 @@ def fit_quadratic(site: Site, wanted: Each) -> Quadratic:
         found.cramped = site.largest(op.keep(offsets, close | (movable & ~free & loose))) > 0
     unhindered, first = wanted | True, replace(found)
     for _ in range(0 if lower is None else op.n):
-        assert lower is not None and upper is not None
         # Hold the variables that stop the step before it has got anywhere, and try again.
         target = x + found.step * 1e-2
         blocked = free & (site.inside(target) != target)
         wanted = wanted & (site.largest(op.keep(offsets, blocked)) > 0)
         if not each.any(wanted := wanted & (found.gain > site.accuracy.tolerance())):
             break
-        distance = op.where(slopes > 0, lower, upper) - x
         downhill = (
             blocked
             & wanted

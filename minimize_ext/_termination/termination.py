@@ -61,12 +61,13 @@ class Termination(Stateful):
         f = solver.f
         least = self._hidden_by_steps(f) if self._given_steps else 0.0
         regular = self.monitor.watch(report, solver.x, f, self.objective.noise(f), least)
-        if self._given_steps and regular and report.g is not None and report.curvature > 0:
-            y, precision = solver.g - report.g, self.objective.precision
-            self._given_steps.learn(solver.x, y, report.curvature, precision)
-        if regular and report.g is not None and report.curvature > 0 and self._kept:
-            pair = report.x, report.g, solver.x, solver.g, report.curvature
-            self.pairs = [*self.pairs[1 - self._kept :], pair]  # type: ignore[list-item]
+        if regular and report.g is not None and report.curvature > 0:
+            if self._given_steps:
+                y, precision = solver.g - report.g, self.objective.precision
+                self._given_steps.learn(solver.x, y, report.curvature, precision)
+            if self._kept:
+                pair = report.x, report.g, solver.x, solver.g, report.curvature
+                self.pairs = [*self.pairs[1 - self._kept :], pair]  # type: ignore[list-item]
         if moved and (steps := self.tolerances.steps):
             sizes = [step.measure(self.space, report.x, report.f, solver.x, f) for step in steps]  # type: ignore[arg-type]
             self.step_sizes = self.space.floats(*sizes) if report.full else [inf] * len(steps)
@@ -155,9 +156,9 @@ class Termination(Stateful):
             verdict = Verdict.UNFINISHED
         if verdict == Verdict.UNPROVEN:
             negligible = accuracy.tolerance(10 * SLACK)
-            if monitor.futile_after(f, negligible) >= solver.pace.restarts:
+            if (futile := monitor.futile_after(f, negligible)) >= solver.pace.restarts:
                 raise converged(STATIONARY)
-            solver.restart(int(monitor.futile_after(f, negligible)))
+            solver.restart(int(futile))
             monitor.restarted(True, f, negligible)
             self.step_sizes = [inf] * len(self.step_sizes)
         elif verdict in (Verdict.LOWER, Verdict.REMEASURED):

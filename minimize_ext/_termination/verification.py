@@ -85,9 +85,8 @@ class Verification(Verdicts):
         local = self.open
 
         rough = monitor.rough | landscape.scales.is_noise_stale(site.f)
-        if (
-            site.g is not None and site.op.n <= COUPLED_UP_TO
-        ):  # a slope of zero may be lost in rounding
+        if site.g is not None and site.op.n <= COUPLED_UP_TO:
+            # A slope of zero may be lost in rounding.
             rough = rough | (site.largest(site.op.keep(site.x, site.g == 0)) > 0)
         if model is not None and self.any_open():
             self._ask_model(model, rough)
