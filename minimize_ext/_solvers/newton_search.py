@@ -18,7 +18,7 @@ from .._parts.state import UNSET, stored
 from .._parts.stop import Stop
 from .._parts.subproblems.step import Step, newton_step
 from .._parts.subproblems.truncated_cg import Preconditioner, TruncatedCG
-from .solver import NEWTON_SLACK, Options, Pace, Solver
+from .solver import Options, Solver, newton_pace
 
 # The first cautious step, as a share of a first step along the gradient.
 _CAUTION = 1e-3
@@ -33,7 +33,6 @@ def squared_change(op: Space, x: Array, g: Array, x_new: Array, g_new: Array) ->
 class NewtonSearch(Solver):
     """Search along the step that a subclass gives in `propose`."""
 
-    pace = Pace(slack=NEWTON_SLACK, checkup=100)
     local: LocalModel = stored("local_model")
     radius: float = stored("radius", 0.0)
     """How far to go where the model has no minimum. Zero until the first step has set it."""
@@ -50,6 +49,7 @@ class NewtonSearch(Solver):
     ) -> None:
         super().__init__(problem, options)
         space = self.space
+        self.pace = newton_pace(problem)
         self.wolfe, self.longest, self.ray = wolfe, longest, Ray(problem)
         self.local = LocalModel(problem, self.spec.dense)
         self.cg = TruncatedCG(space, most_products)

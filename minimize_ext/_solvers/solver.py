@@ -70,6 +70,12 @@ NEWTON_SLACK = 1e-6
 """Near its end Newton's method doubles its digits in a step, so these cost half an iteration."""
 
 
+def newton_pace(problem: Problem) -> Pace:
+    """With a differenced Hessian, the last iteration would take a quarter of a run's calls."""
+    exact = problem.hessian is not None and problem.hessian.exact
+    return Pace(slack=NEWTON_SLACK if exact else 1.0, checkup=100)
+
+
 @dataclass(slots=True, kw_only=True)
 class Options:
     """A method's own options. A subclass checks them as it is made, and never changes them."""

@@ -21,7 +21,7 @@ from .._parts.subproblems.krylov import krylov_step
 from .._parts.subproblems.step import Step, newton_step
 from .._parts.subproblems.truncated_cg import TruncatedCG
 from .._parts.tolerances import Tolerances, tolerances
-from .solver import NEWTON_SLACK, Options, Pace, Solver, Spec
+from .solver import Options, Solver, Spec, newton_pace
 
 _MOST_TRIALS, _MOST_TRIALS_ON_DIFFERENCES = 40, 8
 # Newton's step gains this multiple of its promise, or more, where f flattens like a cube or an
@@ -82,7 +82,6 @@ class TrustRegion(Solver):
     """
 
     options_type = TrustOptions
-    pace = Pace(slack=NEWTON_SLACK, checkup=100)
     local: LocalModel = stored("local_model")
     radius: float = stored("radius", 0.0)
     """How far the model is trusted. Zero until the first step has set it."""
@@ -93,6 +92,7 @@ class TrustRegion(Solver):
 
     def __init__(self, problem: Problem, options: TrustOptions) -> None:
         super().__init__(problem, options)
+        self.pace = newton_pace(problem)
         self.options, self.cg = options, TruncatedCG(self.space)
         self.local = local = LocalModel(problem, self.spec.dense)
         self.inner = local.blas.dot if local.blas else partial(inner, self.space)

@@ -18,7 +18,7 @@ _ILL_CONDITIONED = 1e-3
 _STEPS_TESTED = 8
 # A step counts as local if its s'y is within these multiples of |f|, of an |f| that vanishes, and
 # of how much f varies over the size of x.
-_LOCAL_TO_F, _LOCAL_TO_ZERO, _LOCAL_TO_X = 10.0, 1e5, 1.0
+_LOCAL_TO_F, _LOCAL_TO_ZERO, _LOCAL_TO_X = 10.0, 1e5, 0.25
 
 Pair = tuple[Operand, Operand, Array, Array, float]
 """A step as x and g before it, x and g after it, and s'y."""
