@@ -229,8 +229,7 @@ class FirstOrder(Solver):
     def follow(self, lead: Lead) -> None:
         self.x, self.f, self.g = lead.x, lead.f, lead.g
         self.policy.forget()
-        if lead.g is not None:  # a run's last move comes without it
-            self._measure_gradient()
+        self._measure_gradient()
 
     def escape(self, negligible: float, stalled: bool) -> bool:
         """With `noise`, leave a stationary point at random, unless that was tried from as low.

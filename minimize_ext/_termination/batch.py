@@ -9,8 +9,6 @@ from .._parts.report import Report
 from .._parts.stop import Cause
 from .._parts.tolerances import Tolerances, gradient_norm
 from .._solvers.batch.solver import BatchSolver
-from .._solvers.solver import Pace
-from .accuracy import SLACK
 from .curvature_bound import DiagonalBound, SecantBound
 from .monitor import Monitor
 from .verdict import FAILURES, Verdict
@@ -28,8 +26,9 @@ class BatchMonitor(Monitor, PerProblem):
     op: Columns
     per_problem = tuple(Monitor.schema.values())
 
-    def __init__(self, op: Columns, by_default: bool, pace: Pace, exact: bool, x0: Array) -> None:
-        super().__init__(op, by_default, pace, exact)
+    def __init__(self, solver: BatchSolver, tolerances: Tolerances) -> None:
+        op, x0 = solver.op, solver.x
+        super().__init__(op, tolerances, solver.pace, solver.objective.exact)
         for name in self.per_problem:
             value = getattr(self, name)
             setattr(self, name, op.filled(x0, 0.0) > 0 if value is False else op.filled(x0, value))
@@ -42,9 +41,7 @@ class BatchTermination(PerProblem):
 
     def __init__(self, solver: BatchSolver, tolerances: Tolerances) -> None:
         self.solver, self.tolerances, self.op = solver, tolerances, solver.op
-        self.monitor = BatchMonitor(
-            self.op, tolerances.by_default, solver.pace, solver.objective.exact, solver.x
-        )
+        self.monitor = BatchMonitor(solver, tolerances)
         self.nit = self.standing = self.op.counters(solver.objective.size)
         """`standing` is `RUNNING`, `IN_DOUBT` or one of `CODES`."""
 
@@ -89,7 +86,7 @@ class BatchTermination(PerProblem):
 
     def verify(self) -> None:
         """Stop each problem, all of which are in doubt, or set it running again."""
-        op, solver, monitor, pace = self.op, self.solver, self.monitor, self.solver.pace
+        op, solver, monitor = self.op, self.solver, self.monitor
         f, everyone = solver.f, self.standing == IN_DOUBT
         accuracy = monitor.accuracy(f, solver.objective.noise(f), self.tolerances.floor(f))
         site = monitor.site(solver.objective, solver.x, solver.g, accuracy)
@@ -101,21 +98,18 @@ class BatchTermination(PerProblem):
         gave, lead, accuracy = verification.gave, verification.lead, site.accuracy
 
         converged, moved = gave(Verdict.CONVERGED), lead.f < f
-        if self.tolerances.needs_gtol:
-            self.stop(converged & monitor.stalled, Cause.STALLED)
-        else:
-            self.stop(converged, Cause.CONVERGED)
+        self.stop(converged, Cause.CONVERGED)
         for failure, (cause, _) in FAILURES.items():
-            self.stop(gave(failure) & (monitor.stalled | (failure != Verdict.STALLED)), cause)
+            self.stop(gave(failure), cause)
         if op.any(unproven := gave(Verdict.UNPROVEN)):
-            monitor.restarted(unproven, f, accuracy.tolerance(10 * SLACK))
-            self.stop(unproven & (monitor.futile >= pace.restarts), Cause.CONVERGED)
-            solver.restart(unproven & (self.standing == IN_DOUBT), monitor.futile)
+            monitor.restarted(unproven, accuracy)
+            solver.restart(unproven, monitor.futile)
         if op.any(going := moved | gave(Verdict.REMEASURED)):
             derivatives = []
             if solver.g is not None:
                 lead.f, *derivatives = solver.objective.evaluate(lead.x, going)
                 finite = self._is_finite(lead.f, derivatives[0])
+                self.stop(going & ~finite & monitor.has_arrived(f, lead.f), Cause.CONVERGED)
                 self.stop(going & ~finite, Cause.STALLED)
                 going = going & finite
             lead.overlooked = monitor.has_overlooked(f - lead.f)

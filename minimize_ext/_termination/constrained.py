@@ -15,6 +15,7 @@ from .._parts.stop import Cause, Stop, converged
 from .._parts.subproblems.restoration import restore_feasibility
 from .._solvers.constrained import EMPTY, Constrained
 from .._solvers.solver import Solver
+from .accuracy import CLEAR
 from .curvature_bound import Pair
 from .reduced import ReducedProblem
 from .site import Site
@@ -218,9 +219,10 @@ class ConstrainedTermination(Termination):
             found.x = reduced.extend(found.x)  # type: ignore[arg-type]
         sample = solver.here() if found.x is reduced.x else reduced.sample(found.x)[0]  # type: ignore[arg-type]
         assert sample is not None
-        if verification.verdict in (Verdict.LOWER, Verdict.REMEASURED) or (
-            sample.f < solver.f and solver.is_feasible(sample.violation)
-        ):
+        usable = sample.f < solver.f and solver.is_feasible(sample.violation)
+        if not usable and solver.f - found.f > verification.site.accuracy.tolerance(CLEAR):
+            verification.verdict = Verdict.LOWER  # a run may go on from there, but not end there
+        if usable or verification.verdict in (Verdict.LOWER, Verdict.REMEASURED):
             verification.lead = self._lead(sample, reduced.multipliers)
         else:
             found.f = solver.f

@@ -6,7 +6,7 @@ bundle (Wolfe 1975, A method of conjugate subgradients; 1976, Finding the neares
 polytope).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 
 from .._parts.arrays import Array, Space
@@ -30,19 +30,24 @@ _NORMALS, _NORMAL_LENGTH = 3, 10.0
 _STRADDLED = 1e-2
 # A slope is level if over the sizes of the variables it changes f by this share of its scale.
 _LEVEL = 1e-3
+# A trial step grows by this factor while f keeps to its slope.
+_GROWTH = 6.0
 
 
 @dataclass(slots=True)
 class Sampling:
     cancelled: Each
-    """Whether the gradients surround zero."""
+    """Whether the gradients surround zero at the end of `step`."""
     step: Array
     gain: Each
     """What `step` was found to gain, if that matters; else zero."""
 
 
 def sample_gradients(site: Site, sizes: Array, radius: Each, rise: Each, wanted: Each) -> Sampling:
-    """f rises by `rise` at `radius` times the `sizes` from x. Those are the bundle's units."""
+    """Walk down from kink to kink, until the gradients cancel or the turns run out.
+
+    f rises by `rise` at `radius` times the `sizes` from x. Those are the bundle's units.
+    """
     op, each, accuracy = site.op, site.op.each, site.accuracy
     # A gradient says something of x only while its tangent passes this close to f there.
     close = each.maximum(accuracy.tolerance(30 * SLACK), site.energy())
@@ -57,6 +62,7 @@ def sample_gradients(site: Site, sizes: Array, radius: Each, rise: Each, wanted:
     bundle = Bundle(op, first / unit, error, op.n + 2 if op.n <= _BUNDLED_UP_TO else 2)
     found = Sampling(wanted & False, op.xp.zeros_like(site.x), each.filled(site.f, 0.0))
     wanted = wanted & (unit < inf)
+    start, sampled_at = site, site.f
     for turn in range(1, 4 * min(op.n, _BUNDLED_UP_TO) + 30):
         mixture = _shortest_within_bounds(site, bundle, sizes * radius)
         length, error = site.largest(mixture), bundle.error()
@@ -74,18 +80,20 @@ def sample_gradients(site: Site, sizes: Array, radius: Each, rise: Each, wanted:
         if not each.any(wanted := wanted & each.negate(found.cancelled)):
             break
         # Where the samples were too far out, start again from closer ones.
-        radius = each.where(
-            cancelled, radius * each.maximum(each.divide(close / 5, error), 1e-4), radius
-        )
+        closer = radius * each.maximum(each.divide(close / 5, error), 1e-4)
+        radius = each.where(cancelled & (site.f == sampled_at), closer, radius)
+        sampled_at = each.where(cancelled, site.f, sampled_at)
         way = each.where(cancelled, scattered(op, turn) + 0 * mixture, mixture / (length + op.tiny))
         step, slope = sizes * way * -radius, -site.dot(mixture, way) * unit * radius
         t, best, gain = _follow(site, step, slope, radius, wanted & each.negate(cancelled))
-        negligible = accuracy.is_negligible(gain, site.stride(step * best), 10 * SLACK)
-        lead = wanted & each.negate(negligible)
-        found.step = each.where(lead, step * best, found.step)
-        found.gain = each.where(lead, gain, found.gain)
-        if each.any(wanted := wanted & negligible):
-            offset = (step + sizes * scattered(op, turn) * (radius * aside)) * t
+        offset = (step + sizes * scattered(op, turn) * (radius * aside)) * t
+        if each.any(lead := gain > 0):
+            x = each.where(lead, site.inside(site.x + step * best), site.x)
+            site, offset = replace(site, x=x, f=site.f - gain), offset / each.where(lead, t, 1.0)
+            found.step, found.gain = x - start.x, each.where(lead, start.f - site.f, found.gain)
+            bundle.move(each.where(lead, way * (-radius * best * unit), way * 0.0), gain)
+        # After a long way down, the tolerances are no longer those of the place.
+        if each.any(wanted := wanted & (2 * found.gain <= abs(start.f))):
             new, error = _sample(site, sizes, offset, radius, wanted)
             wanted = wanted & (site.largest(new) / unit < op.huge**0.25)
             sound = wanted & (error < inf)
@@ -113,17 +121,28 @@ def _shortest_within_bounds(site: Site, bundle: "Bundle", distances: Array) -> A
 def _follow(
     site: Site, step: Array, slope: Each, radius: Each, wanted: Each
 ) -> tuple[Each, Each, Each]:
-    """The first multiple of `step` that `slope` did not foresee, the lowest one, and its gain."""
-    each = site.op.each
+    """The first multiple of `step` that `slope` did not foresee, the lowest one, and its gain.
+
+    The last two are zero unless that gain matters.
+    """
+    each, accuracy = site.op.each, site.accuracy
     t, best = each.filled(site.f, 1.0), each.filled(site.f, 0.0)
-    gain = best
+    gain, last, falling = best, best, slope
     while each.any(wanted):
-        value = -site.value(step * t, wanted)
-        lower = wanted & (value > gain)
-        best, gain = each.where(lower, t, best), each.where(lower, value, gain)
-        wanted = lower & (value > -0.5 * slope * t - site.accuracy.noise) & (t * radius < 1e6)
-        t = each.where(wanted, t * 6, t)
-    return t, best, gain
+        last = each.where(wanted, site.value(step * t, wanted), last)
+        lower = wanted & (-last > gain)
+        best, gain = each.where(lower, t, best), each.where(lower, -last, gain)
+        wanted = lower & (last < 0.5 * slope * t + accuracy.noise) & (t * radius < 1e6)
+        falling, t = each.where(wanted, last / t, falling), each.where(wanted, t * _GROWTH, t)
+    matters = each.negate(accuracy.is_negligible(gain, site.stride(step * best), 10 * SLACK))
+    if each.any(matters := matters & (gain > 0)):  # the kink is where the lines on its sides cross
+        rising = (site.value(step * (1.1 * t), matters) - last) / (0.1 * t)
+        kink = each.divide(last - rising * t, falling - rising)
+        if each.any(between := matters & (t / _GROWTH < kink) & (kink < t)):
+            there = -site.value(step * kink, between)
+            lower = between & (there > gain)
+            best, gain = each.where(lower, kink, best), each.where(lower, there, gain)
+    return t, each.where(matters, best, 0.0), each.where(matters, gain, 0.0)
 
 
 def _sample(
@@ -176,6 +195,10 @@ class Bundle:
 
     def shortest(self) -> Array:
         return self.op.xp.sum(self.rows * self.weights[:, None, ...], axis=0)
+
+    def move(self, step: Array, gain: Each) -> None:
+        """Refer the errors to the end of a `step` that lowered f by `gain`."""
+        self.errors = abs(self.errors - gain - self._products(step))
 
     def _put(self, place: Array, v: Array, error: Each) -> None:
         op = self.op

@@ -7,6 +7,7 @@ from .._parts.arrays.floats import Each
 from .._parts.report import Report
 from .._parts.state import Stateful, stored
 from .._parts.stop import is_unbounded
+from .._parts.tolerances import Tolerances
 from .._solvers.solver import Pace
 from .accuracy import FTOL, SLACK, Accuracy
 from .site import Landscape, Site
@@ -72,8 +73,9 @@ class Monitor(Stateful):
     shrunk: Each = stored("shrunk", False)
     unbounded: Each = stored("unbounded", False)
 
-    def __init__(self, op: Space, by_default: bool, pace: Pace, exact: bool) -> None:
-        self.op, self.by_default, self.slack = op, by_default, pace.slack
+    def __init__(self, op: Space, tolerances: Tolerances, pace: Pace, exact: bool) -> None:
+        self.op, self.slack, self.restarts = op, pace.slack, pace.restarts
+        self.by_default, self.needs_gtol = tolerances.by_default, tolerances.needs_gtol
         self.modelled = pace.knows_curvature and pace.slack <= 1
         self.unseen = 1e-3 if exact else 0.1
         """The share of the noise down to which steps are followed. Exact slopes see below it."""
@@ -207,11 +209,16 @@ class Monitor(Stateful):
         self.gain = each.filled(f, 0.0)
         self.unbounded = is_unbounded(f, self.start_f, size, self.start_size, op.huge)
 
-    def futile_after(self, f: Each, negligible: Each) -> Each:
-        """How many fresh starts in a row have gained nothing, if the last has ended at `f`."""
-        return self.op.each.where(self.restart_f - f <= negligible, self.futile + 1, 0.0)
+    def has_arrived(self, f: Each, lower: Each) -> Each:
+        """Whether a run that cannot get from `f` to a `lower` value misses nothing by that."""
+        return abs(f - lower) <= FTOL * self.op.each.minimum(abs(f), self.start_f - f)
 
-    def restarted(self, wanted: Each, f: Each, negligible: Each) -> None:
+    def futile_after(self, accuracy: Accuracy) -> Each:
+        """How many fresh starts in a row have gained nothing, if the last has ended here."""
+        futile = self.restart_f - accuracy.f <= accuracy.tolerance(10 * SLACK)
+        return self.op.each.where(futile, self.futile + 1, 0.0)
+
+    def restarted(self, wanted: Each, accuracy: Accuracy) -> None:
         where = self.op.each.where
-        self.futile = where(wanted, self.futile_after(f, negligible), self.futile)
-        self.restart_f = where(wanted, f, self.restart_f)
+        self.futile = where(wanted, self.futile_after(accuracy), self.futile)
+        self.restart_f = where(wanted, accuracy.f, self.restart_f)

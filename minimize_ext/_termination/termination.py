@@ -16,10 +16,6 @@ from .verification import Verification
 
 STATIONARY = "The point is stationary: no step from it gains anything that matters."
 WITHIN_GTOL = "The point is stationary: the gradient's norm is within `gtol`."
-_UNREACHABLE = (
-    "Desired error not necessarily achieved due to precision loss: the point is stationary to "
-    "rounding error, but the gradient cannot be brought down to `gtol`. Raise it, or leave it out."
-)
 _MOST_PAIRS = 24
 # Steps that hide more than these shares are too long to go by. The bound on what is left includes
 # their error, so it may be some times what they hide.
@@ -38,7 +34,7 @@ class Termination(Stateful):
         self.solver, self.space, self.objective = solver, solver.space, solver.objective
         self.tolerances, pace = solver.tolerances, solver.pace
         exact = solver.spec.gradient and not self.objective.differenced
-        self.monitor = Monitor(self.space, self.tolerances.by_default, pace, exact)
+        self.monitor = Monitor(self.space, self.tolerances, pace, exact)
         self._met: Stop | None = None
         differences = self.objective.differences
         self._given_steps = None if differences is None or differences.adaptive else differences
@@ -138,62 +134,57 @@ class Termination(Stateful):
         return self.pairs
 
     def _act(self, verification: Verification) -> bool:
-        solver, monitor = self.solver, self.monitor
-        verdict, lead, accuracy = (
-            verification.verdict,
-            verification.lead,
-            verification.site.accuracy,
-        )
-        f, stalled = solver.f, monitor.stalled
-        if verdict == Verdict.CONVERGED:
+        solver, monitor, lead = self.solver, self.monitor, verification.lead
+        verdict, accuracy, f = verification.verdict, verification.site.accuracy, solver.f
+        if verdict in (Verdict.LOWER, Verdict.REMEASURED):
+            return self._go_on(lead, accuracy)
+        if lead.f < f and self._complete(lead):
+            solver.follow(lead)
+        if verdict in (Verdict.CONVERGED, Verdict.UNREACHABLE):
             if solver.contradicts_gradient():
                 raise Stop(Cause.BAD_GRADIENT)
-            if lead.f < f:
-                solver.follow(lead)
-            unmet = Stop(Cause.STALLED, _UNREACHABLE) if self.tolerances.needs_gtol else None
-            if unmet is None or stalled:
-                return self._conclude(unmet or converged(STATIONARY), accuracy, True)
-            verdict = Verdict.UNFINISHED
+            failure = FAILURES.get(verdict)
+            return self._conclude(Stop(*failure) if failure else converged(STATIONARY), accuracy)
+        if verdict == Verdict.STALLED and solver.escape(accuracy.tolerance(SLACK), True):
+            self._resume(f, accuracy)
+            return True
+        if verdict in FAILURES:
+            raise Stop(*FAILURES[verdict])
         if verdict == Verdict.UNPROVEN:
-            negligible = accuracy.tolerance(10 * SLACK)
-            if (futile := monitor.futile_after(f, negligible)) >= solver.pace.restarts:
-                raise converged(STATIONARY)
-            solver.restart(int(futile))
-            monitor.restarted(True, f, negligible)
-            self.step_sizes = [inf] * len(self.step_sizes)
-        elif verdict in (Verdict.LOWER, Verdict.REMEASURED):
-            return self._go_on(lead, accuracy)
-        elif verdict != Verdict.UNFINISHED:
-            if verdict == Verdict.STALLED and not stalled:
-                self.pairs = []  # the method's own steps still work, but these have misled
-            elif verdict == Verdict.STALLED and solver.escape(accuracy.tolerance(SLACK), True):
-                monitor.go_on(solver.x, solver.f, f - solver.f, accuracy.span)
-                return True
-            else:
-                raise Stop(*FAILURES[Verdict(verdict)])
-        monitor.go_on(solver.x, solver.f, 0.0, accuracy.span)
+            monitor.restarted(True, accuracy)
+            solver.restart(int(monitor.futile))
+        elif verdict == Verdict.MISLED:
+            self.pairs = []
+        self._resume(solver.f, accuracy)
         return False
+
+    def _resume(self, before: float, accuracy: Accuracy) -> None:
+        """Let the steps go on, after a move from where f was `before`."""
+        self.monitor.go_on(self.solver.x, self.solver.f, before - self.solver.f, accuracy.span)
+        self.step_sizes = [inf] * len(self.step_sizes)
+
+    def _complete(self, lead: Lead) -> bool:
+        """Give `lead` its gradient, if the method needs one, and say whether that is finite."""
+        if lead.g is not None or not self.solver.spec.gradient:
+            return True
+        lead.f, lead.g = self.objective.value_and_gradient(lead.x)
+        return isfinite(lead.f + self.space.floats(self.space.max_abs(lead.g))[0])
 
     def _go_on(self, lead: Lead, accuracy: Accuracy) -> bool:
         """Move to `lead`, or if that is the present point, take a new gradient there."""
-        solver, objective, monitor, space = self.solver, self.objective, self.monitor, self.space
+        solver, objective, monitor = self.solver, self.objective, self.monitor
         f, moved = solver.f, lead.x is not solver.x
-        if solver.spec.gradient and lead.g is None:
-            lead.f, lead.g = objective.value_and_gradient(lead.x)
-            if not isfinite(lead.f + space.floats(space.max_abs(lead.g))[0]):
-                # The edge of the domain, where a slope may be infinite, is as far as a run can go.
-                arrived = abs(f - lead.f) <= FTOL * min(abs(f), monitor.start_f - f)
-                raise converged(STATIONARY) if arrived else Stop(Cause.STALLED)
+        if not self._complete(lead):  # the edge of the domain is as far as a run can go
+            raise converged(STATIONARY) if monitor.has_arrived(f, lead.f) else Stop(Cause.STALLED)
         lead.overlooked = lead.overlooked or monitor.has_overlooked(f - lead.f)
         solver.follow(lead)
         self.pairs = [] if lead.overlooked else self.pairs
         if lead.curvature is not None and not objective.differenced:
             objective.scales.learn(lead.x, lead.curvature, abs(f) + accuracy.span)
-        monitor.go_on(lead.x, lead.f, f - lead.f, accuracy.span)
-        self.step_sizes = [inf] * len(self.step_sizes)
+        self._resume(f, accuracy)
         return moved
 
-    def _conclude(self, stop: Stop, accuracy: Accuracy, may_move: bool) -> bool:
+    def _conclude(self, stop: Stop, accuracy: Accuracy, may_move: bool = True) -> bool:
         """End the run at a stationary point, unless it is a saddle or the method can leave it."""
         solver, negligible = self.solver, accuracy.tolerance(SLACK)
         f, way_on = solver.f, None
@@ -206,7 +197,6 @@ class Termination(Stateful):
         if way_on is not None:
             return self._go_on(way_on, accuracy)
         if may_move and solver.escape(negligible, self.monitor.stalled):
-            self.monitor.go_on(solver.x, solver.f, f - solver.f, accuracy.span)
-            self.step_sizes = [inf] * len(self.step_sizes)
+            self._resume(f, accuracy)
             return solver.f < f
         raise stop

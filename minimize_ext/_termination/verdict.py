@@ -14,6 +14,10 @@ _ISOLATED = (
     "NaN result encountered: `fun` is not finite on any side of the best point, so that point "
     "cannot be shown to be a minimum. Check `fun`, or try another `x0`."
 )
+_UNREACHABLE = (
+    "Desired error not necessarily achieved due to precision loss: the point is stationary to "
+    "rounding error, but the gradient cannot be brought down to `gtol`. Raise it, or leave it out."
+)
 
 
 class Verdict(IntEnum):
@@ -33,6 +37,10 @@ class Verdict(IntEnum):
     UNBOUNDED = 9
     ISOLATED = 10
     NOISY = 11
+    UNREACHABLE = 12
+    """The point is stationary, but `gtol` cannot be met."""
+    MISLED = 13
+    """Nothing was shown, but the method's own steps still work."""
 
 
 FAILURES = {
@@ -42,6 +50,7 @@ FAILURES = {
     Verdict.UNBOUNDED: (Cause.UNBOUNDED, None),
     Verdict.ISOLATED: (Cause.NOT_FINITE, _ISOLATED),
     Verdict.NOISY: (Cause.NOISY, None),
+    Verdict.UNREACHABLE: (Cause.STALLED, _UNREACHABLE),
 }
 """The cause of each, and its message if that is not the cause's own."""
 
@@ -59,16 +68,15 @@ class Verdicts:
         return self.each.any(self.open)
 
     def gave(self, verdict: Verdict) -> Each:
-        return self.verdict == verdict.value
+        return self.verdict == int(verdict)
 
     def decide(self, mask: Each, verdict: Verdict) -> None:
         mask = mask & self.open
         self.verdict = self.each.where(mask, float(verdict), self.verdict)
         self.open = self.open & self.each.negate(mask)
 
-    def overrule(self, mask: Each, verdict: Verdict) -> None:
-        """Take back a success."""
-        mask = mask & self.gave(Verdict.CONVERGED)
+    def overrule(self, mask: Each, verdict: Verdict, old: Verdict = Verdict.CONVERGED) -> None:
+        mask = mask & self.gave(old)
         self.verdict = self.each.where(mask, float(verdict), self.verdict)
 
     def follow(self, step: Array, gain: Each, mask: Each, verdict: Verdict = Verdict.LOWER) -> None:

@@ -103,16 +103,27 @@ class Verification(Verdicts):
         unmoved = self.lead.f == site.f
         gaining = monitor.is_gaining(site.accuracy.tolerance(SLACK))
         self.overrule(local & unmoved & gaining, Verdict.UNFINISHED)
-        if self._last_step is not None and each.any(
-            ended := self.gave(Verdict.CONVERGED) & unmoved & self._polished
-        ):
-            x = site.inside(site.x + self._last_step)
-            f = landscape.value(x, ended)
-            lower = ended & (f < site.f) & (f > -inf)
-            self.lead.x, self.lead.f = (
-                each.where(lower, x, self.lead.x),
-                each.where(lower, f, self.lead.f),
-            )
+        if self._last_step is not None:
+            self._polish(self._last_step, self.gave(Verdict.CONVERGED) & unmoved & self._polished)
+        self._weigh_run()
+
+    def _polish(self, step: Array, wanted: Each) -> None:
+        site, each, lead = self.site, self.each, self.lead
+        if each.any(wanted):
+            f = site.landscape.value(x := site.inside(site.x + step), wanted)
+            lower = wanted & (f < site.f) & (f > -inf)
+            lead.x, lead.f = each.where(lower, x, lead.x), each.where(lower, f, lead.f)
+
+    def _weigh_run(self) -> None:
+        """Revise the verdicts that depend on how the run has gone, and on what the user asked."""
+        each, monitor = self.each, self.monitor
+        if monitor.needs_gtol:
+            self.overrule(monitor.stalled, Verdict.UNREACHABLE)
+            self.overrule(True, Verdict.UNFINISHED)
+        if each.any(self.gave(Verdict.UNPROVEN)):
+            futile = monitor.futile_after(self.site.accuracy) >= monitor.restarts
+            self.overrule(futile, Verdict.CONVERGED, Verdict.UNPROVEN)
+        self.overrule(each.negate(monitor.stalled), Verdict.MISLED, Verdict.STALLED)
 
     def _ask_model(self, model: Model, rough: Each) -> None:
         """Go by Newton's step. Where that promises more, the method's own steps will get it."""
@@ -271,6 +282,8 @@ class Verification(Verdicts):
     def _ask_samples(self, sizes: Array, shape: Smoothness, wanted: Each) -> None:
         if self.each.any(wanted := wanted & self.open):
             found = sample_gradients(self.site, sizes, shape.radius, shape.rise, wanted)
+            ended = found.cancelled & self.each.negate(shape.smooth)
+            self.follow(found.step, found.gain, ended, Verdict.CONVERGED)
             self.follow(found.step, found.gain, wanted)
             self.decide(found.cancelled, Verdict.CONVERGED)
 
