@@ -26,6 +26,8 @@ from .solver import Options, Pace, Spec
 
 # A line search ends once it has all but this share of its gain. At 1e-5 it takes 8% more calls.
 _SHARE = 3e-3
+# A search shows the curvature if it gains this many times the noise.
+_CLEAR_OF_NOISE = 1e3
 
 
 def relative_decrease(space: Space, x_before: Array, f_before: float, x: Array, f: float) -> float:
@@ -88,6 +90,8 @@ class Powell(DirectSearch):
     directions: Array = stored("directions")
     steps: list[float] = stored("steps", ())
     """The first trial along each direction."""
+    curvatures: list[float] = stored("curvatures", ())
+    """Half the second derivative along each, or zero if that is not known."""
     point: Array = stored("point")
     value: float = stored("value", inf)
     """Where this iteration's searches have got to. `x` and `f` stay at its start."""
@@ -125,14 +129,13 @@ class Powell(DirectSearch):
             return self._restart(self.turn)
         # The state is whole after each search, so that a run which is stopped loses only one.
         steps, gains, directions, curve = self.steps, self.gains, self.directions, self._line.value
-        self._rounding, self._noise = (
-            ROUNDINGS * self.objective.precision,
-            self.objective.noise(0.0),
-        )
+        curvatures = self.curvatures = self.curvatures or [0.0] * len(steps)
+        self._rounding = ROUNDINGS * self.objective.precision
+        self._noise = self.objective.noise(0.0)
         for i in range(len(gains), len(steps)):
             before = self.value
-            self.point, self.value, _, steps[i] = self._search(
-                self.point, before, directions[i, :], steps[i], curve
+            self.point, self.value, _, steps[i], curvatures[i] = self._search(
+                self.point, before, directions[i, :], steps[i], curvatures[i], curve
             )
             gains.append(before - self.value)
         x, f, last_gain = self.x, self.f, self.last_gain
@@ -175,18 +178,24 @@ class Powell(DirectSearch):
     def _set_out(self, point: Array, value: float, directions: Array) -> None:
         self.point, self.value, self.directions = point, value, directions
         self.steps, self.gains, self.last_gain = [1.0] * directions.shape[0], [], 0.0
+        self.curvatures = []
 
     def _search(
-        self, x: Array, f: float, d: Array, step: float, curve: Curve
-    ) -> tuple[Array, float, float, float]:
-        """Minimise over x + t d. Returns the point, its value, t, and the `step` for next time."""
+        self, x: Array, f: float, d: Array, step: float, curvature: float, curve: Curve
+    ) -> tuple[Array, float, float, float, float]:
+        """Minimise over x + t d. Gives the point, its value, t, and the next `step` and curvature."""
         line, share, noise = self._line, self._share, self._rounding * abs(f) + self._noise
         low, high = line.aim(x, f, d)
-        bracket = find_bracket(curve, 0.0, f, step, low, high, noise, 1.0, share, self.space.huge)
-        _, t, _, _, f, _ = brent(curve, bracket, self._rtol, 1e-6 * abs(step), noise, share, f)
+        bracket = find_bracket(
+            curve, 0.0, f, step, low, high, noise, 1.0, share, self.space.huge, curvature
+        )
+        _, t, _, _, lowest, _ = brent(curve, bracket, self._rtol, 1e-6 * abs(step), noise, share, f)
         if not bracket[1]:  # the trials that showed a slope, unless the bounds left no room
             step = bracket[0] or bracket[2] or 20 * step
-        return line.point(t) if t else x, f, t, 0.5 * t if abs(t) > 0.1 * abs(step) else step / 20
+        if share and f - lowest > _CLEAR_OF_NOISE * noise:
+            curvature = (f - lowest) / t / t
+        step = 0.5 * t if abs(t) > 0.1 * abs(step) else step / 20
+        return line.point(t) if t else x, lowest, t, step, curvature
 
     def _follow_net_move(self) -> None:
         """Search along the iteration's net move, and take it in."""
@@ -194,7 +203,9 @@ class Powell(DirectSearch):
         net, value, along = self.point - x, self.value, self._line.value
         if any(gains) or value != f:
             # Seen from x, the point that the searches reached is the first trial.
-            x, f, t, step = self._search(x, f, net, 1.0, lambda t: value if t == 1 else along(t))
+            x, f, t, step, curvature = self._search(
+                x, f, net, 1.0, 0.0, lambda t: value if t == 1 else along(t)
+            )
             if t == 1:
                 x = self.point
             # Powell's test: with each direction scaled to unit curvature, the determinant of the
@@ -204,6 +215,7 @@ class Powell(DirectSearch):
                 later = [rows[row + 1 :, :]] if row + 1 < len(gains) else []
                 self.directions = space.xp.concat([rows[:row, :], *later, net[None, :]])
                 self.steps = [*self.steps[:row], *self.steps[row + 1 :], step]
+                self.curvatures = [*self.curvatures[:row], *self.curvatures[row + 1 :], curvature]
         self.x, self.f = self.point, self.value = x, f
         self.gains = []
 

@@ -47,6 +47,7 @@ def find_bracket(
     reach: float = 0.0,
     share: float = 0.0,
     huge: float = sys.float_info.max,
+    curvature: float = 0.0,
 ) -> Bracket:
     """Go downhill from `x`, by `step` at first, until f rises or `low` or `high` is met.
 
@@ -54,11 +55,27 @@ def find_bracket(
     is as long as `reach`. Given a `share`, the walk ends early, with a bracket of no width, where
     a parabola promises less than that share of the fall so far. `huge` is the largest number that
     the caller's arrays hold. If f falls without end, this raises `Stop`.
+
+    Half the second derivative, if known as `curvature`, puts the second trial on the minimum
+    (Powell 1964, section 8).
     """
     while True:
         a = x + step
         a = low if a < low else high if a > high else a
         fa = fx if a == x else f(a)
+        if curvature and abs(fa - fx) > noise:
+            u = 0.5 * (x + a - (fa - fx) / (a - x) / curvature)
+            if low < u < high and u != a and abs(u - x) < _LONGEST_STRIDE * abs(step):
+                fu = f(u)
+                move, gain = parabola(u, fu, x, fx, a, fa)
+                if gain < share * (fx - fu) + noise and fu <= fa and fu <= fx:
+                    return u, u, u, fu, fu, fu
+                if fu < fa and fu < fx - noise:
+                    (v, fv), (w, fw) = sorted(((x, fx), (a, fa)), key=lambda p: -abs(p[0] - u))
+                    if (v - u) * (w - u) < 0:
+                        return v, u, w, fv, fu, fw
+                    return _walk(f, v, fv, w, fw, u, fu, low, high, share, huge)
+            curvature = 0.0
         if fa < fx - noise:
             return _walk(f, x, fx, x, fx, a, fa, low, high, share, huge)
         b = x - GOLDEN_RATIO * step
