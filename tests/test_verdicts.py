@@ -145,6 +145,25 @@ def test_a_minimum_where_kinks_meet_is_a_success(method, exact):
     assert result.nfev < 1400
 
 
+@scalar
+@pytest.mark.parametrize("seed", range(3))
+def test_a_walk_along_kinks_ends_at_their_lowest_corner(method, seed):
+    """The hinge loss, where the corner is several edges away from where the steps stall."""
+    rng = np.random.default_rng(seed)
+    table = np.c_[np.ones(60), rng.normal(size=(60, 3))]
+    table *= np.sign(table @ rng.normal(size=4) + 2 * rng.normal(size=60))[:, None]
+    dual = scipy.optimize.linprog(-np.ones(60), A_eq=table.T, b_eq=np.zeros(4), bounds=(0, 1))
+    result = method(lambda b: np.maximum(1 - table @ b, 0).sum(), np.zeros(4), maxfev=20_000)
+    assert_reaches(result, -dual.fun, -2e-6 * dual.fun)
+
+
+@searching
+def test_a_steep_start_does_not_make_a_modest_value_pass_for_zero(method):
+    for start in range(50, 70):
+        result = method(lambda x: np.exp(x[0]) - 2 * x[0], [start])
+        assert_reaches(result, 2 - 2 * np.log(2), 1e-8)
+
+
 @each_method(lambda spec: spec.bounds and not spec.residuals)
 def test_nan_on_a_bound_is_stepped_back_from(method):
     def mixing(x):  # 0 log 0 is NaN at either end, and the minimum is 1e-13 from one

@@ -10,7 +10,7 @@ from .._parts.batch.differences import BatchDifferences, BatchScales
 from .._parts.batch.per_problem import PerProblem
 from .._parts.box import Box, limits_of
 from .._parts.measure.differences import DifferenceOptions
-from .._parts.measure.scales import ROUNDINGS, Scales
+from .._parts.measure.scales import DEVIATIONS, ROUNDINGS, Scales
 from .batch_functions import BatchFunctions
 
 Job = Callable[..., Sequence[Array]]
@@ -120,7 +120,7 @@ class BatchObjective(PerProblem):
 
     def noise(self, f: Array) -> Array:
         """How far rounding or noise may move values near `f`."""
-        return self.op.maximum(ROUNDINGS * self.precision * abs(f), 4 * self.scales.noise)
+        return self.op.maximum(ROUNDINGS * self.precision * abs(f), DEVIATIONS * self.scales.noise)
 
     def refine(self, wanted: Array) -> Array:
         return wanted & False if self.derivatives is None else self.derivatives.refine(wanted)

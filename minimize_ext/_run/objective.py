@@ -14,7 +14,7 @@ from .._parts.arrays import Array, Scalar, Space
 from .._parts.box import Box
 from .._parts.lines.line_search import Wolfe
 from .._parts.measure.differences import DifferenceOptions, Differences
-from .._parts.measure.scales import ROUNDINGS, Scales
+from .._parts.measure.scales import DEVIATIONS, ROUNDINGS, Scales
 from .._parts.state import UNSET, Stateful, stored
 from .._parts.stop import Cause, Stop
 from .returns import as_own_array, as_real, as_vector, rounding_of, split_pair
@@ -226,7 +226,7 @@ class CountedObjective(Stateful):
         self._joint = None
 
     def noise(self, f: float) -> float:
-        rounding, measured = ROUNDINGS * self.precision * abs(f), 4 * self.scales.noise
+        rounding, measured = ROUNDINGS * self.precision * abs(f), DEVIATIONS * self.scales.noise
         return rounding if rounding > measured else measured
 
     def measured_shape(self) -> Array | None:

@@ -49,7 +49,7 @@ class NewtonSearch(Solver):
     ) -> None:
         super().__init__(problem, options)
         space = self.space
-        self.pace = newton_pace(problem)
+        self.pace = newton_pace(problem, self.spec)
         self.wolfe, self.longest, self.ray = wolfe, longest, Ray(problem)
         self.local = LocalModel(problem, self.spec.dense)
         self.cg = TruncatedCG(space, most_products)

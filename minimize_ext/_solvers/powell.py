@@ -183,7 +183,7 @@ class Powell(DirectSearch):
     def _search(
         self, x: Array, f: float, d: Array, step: float, curvature: float, curve: Curve
     ) -> tuple[Array, float, float, float, float]:
-        """Minimise over x + t d. Gives the point, its value, t, and the next `step` and curvature."""
+        """Minimise over x + t d. Gives the point, f, t, and the next `step` and `curvature`."""
         line, share, noise = self._line, self._share, self._rounding * abs(f) + self._noise
         low, high = line.aim(x, f, d)
         bracket = find_bracket(

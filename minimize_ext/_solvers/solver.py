@@ -70,10 +70,11 @@ NEWTON_SLACK = 1e-6
 """Near its end Newton's method doubles its digits in a step, so these cost half an iteration."""
 
 
-def newton_pace(problem: Problem) -> Pace:
-    """With a differenced Hessian, the last iteration would take a quarter of a run's calls."""
-    exact = problem.hessian is not None and problem.hessian.exact
-    return Pace(slack=NEWTON_SLACK if exact else 1.0, checkup=100)
+def newton_pace(problem: Problem, spec: Spec) -> Pace:
+    """With differenced products, that last iteration would take a quarter of a run's calls."""
+    assert problem.hessian is not None
+    cheap = problem.hessian.exact or spec.hessian == "matrix"
+    return Pace(slack=NEWTON_SLACK if cheap else 1.0, checkup=100)
 
 
 @dataclass(slots=True, kw_only=True)

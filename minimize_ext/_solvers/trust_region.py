@@ -92,7 +92,7 @@ class TrustRegion(Solver):
 
     def __init__(self, problem: Problem, options: TrustOptions) -> None:
         super().__init__(problem, options)
-        self.pace = newton_pace(problem)
+        self.pace = newton_pace(problem, self.spec)
         self.options, self.cg = options, TruncatedCG(self.space)
         self.local = local = LocalModel(problem, self.spec.dense)
         self.inner = local.blas.dot if local.blas else partial(inner, self.space)

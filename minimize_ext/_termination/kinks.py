@@ -30,6 +30,8 @@ _NORMALS, _NORMAL_LENGTH = 3, 10.0
 _STRADDLED = 1e-2
 # A slope is level if over the sizes of the variables it changes f by this share of its scale.
 _LEVEL = 1e-3
+# The errors of differences excuse a mixture of at most this share of a gradient.
+_MOST_BLUR = 1e-3
 # A trial step grows by this factor while f keeps to its slope.
 _GROWTH = 6.0
 
@@ -48,17 +50,20 @@ def sample_gradients(site: Site, sizes: Array, radius: Each, rise: Each, wanted:
 
     f rises by `rise` at `radius` times the `sizes` from x. Those are the bundle's units.
     """
-    op, each, accuracy = site.op, site.op.each, site.accuracy
+    op, each, accuracy, exact = site.op, site.op.each, site.accuracy, site.landscape.exact
     # A gradient says something of x only while its tangent passes this close to f there.
     close = each.maximum(accuracy.tolerance(30 * SLACK), site.energy())
     radius = radius * each.minimum(each.divide(close / 10, abs(rise) + op.tiny), 100.0)
-    if not site.landscape.exact:  # a difference step must span many of the last digits of x
+    if not exact:  # a difference step must span many of the last digits of x
         radius = each.maximum(radius, op.eps**0.75 / _SHORT_STEP * site.largest(site.x / sizes))
-    aside = 0.0 if site.landscape.exact else _ASIDE
+    aside = 0.0 if exact else _ASIDE
 
     first, error = _sample(site, sizes, sizes * scattered(op) * radius, radius, wanted)
     unit = site.largest(first)
     unit = each.where(unit > 0, unit, abs(rise) / radius + op.tiny)
+    # A variable at zero has too small a size, and kinks that meet there would seem parallel.
+    growth = op.maximum(op.minimum(unit / (abs(first) + op.tiny), site.size() / sizes), 1.0)
+    first, sizes = first * growth, sizes * growth
     bundle = Bundle(op, first / unit, error, op.n + 2 if op.n <= _BUNDLED_UP_TO else 2)
     found = Sampling(wanted & False, op.xp.zeros_like(site.x), each.filled(site.f, 0.0))
     wanted = wanted & (unit < inf)
@@ -66,18 +71,17 @@ def sample_gradients(site: Site, sizes: Array, radius: Each, rise: Each, wanted:
     for turn in range(1, 4 * min(op.n, _BUNDLED_UP_TO) + 30):
         mixture = _shortest_within_bounds(site, bundle, sizes * radius)
         length, error = site.largest(mixture), bundle.error()
-        blur = (
-            0.0
-            if site.landscape.exact
-            else each.divide(accuracy.noise, radius * _SHORT_STEP * unit)
-        )
-        cancelled = wanted & (length <= each.maximum(each.minimum(blur, 1e-3), op.eps ** (1 / 3)))
+        blur = 0.0 if exact else each.divide(accuracy.noise, radius * _SHORT_STEP * unit)
+        shortest = each.maximum(each.minimum(blur, _MOST_BLUR), op.eps ** (1 / 3))
+        cancelled = wanted & (length <= shortest)
         # The floor of a smooth valley can be as level as that beside its walls, yet lead far down.
         cancelled = cancelled & (
             length <= each.maximum(blur, _LEVEL * (site.scale() + abs(site.f)) / unit)
         )
-        found.cancelled = found.cancelled | (cancelled & (error <= close))
-        if not each.any(wanted := wanted & each.negate(found.cancelled)):
+        ended = cancelled & (error <= close)
+        # After a walk, only clear slopes show that the place is still a kink.
+        found.cancelled = found.cancelled | (ended & ((found.gain == 0) | (blur < _MOST_BLUR)))
+        if not each.any(wanted := wanted & each.negate(ended)):
             break
         # Where the samples were too far out, start again from closer ones.
         closer = radius * each.maximum(each.divide(close / 5, error), 1e-4)

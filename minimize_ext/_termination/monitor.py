@@ -77,6 +77,8 @@ class Monitor(Stateful):
         self.op, self.slack, self.restarts = op, pace.slack, pace.restarts
         self.by_default, self.needs_gtol = tolerances.by_default, tolerances.needs_gtol
         self.modelled = pace.knows_curvature and pace.slack <= 1
+        self.widest = max(pace.slack, _LEAST_SLACK) * FTOL
+        """After a regular step, no doubt is raised while this share of the fall is left."""
         self.unseen = 1e-3 if exact else 0.1
         """The share of the noise down to which steps are followed. Exact slopes see below it."""
         self.checkup_at = self.checkup_gap = pace.checkup
@@ -132,27 +134,34 @@ class Monitor(Stateful):
 
     def watch(self, report: Report, x: Array, f: Each, noise: Each, least: Each = 0.0) -> Each:
         """Take in a step that led to `x`, and say whether f was like a quadratic over it."""
-        op, each, moved = self.op, self.op.each, report.moved
+        op, each, moved, sy = self.op, self.op.each, report.moved, report.curvature
         left, gain = abs(report.left), abs(report.gain)  # slopes can imply a loss over a long step
-        where, fall, sy = each.where, self.start_f - f, report.curvature
-        self.steps = steps = where(moved, self.steps + 1, self.steps)
-        self.left, lower = left, f < self.lowest
-        self.lowest, self.lowest_at = (
-            where(lower, f, self.lowest),
-            where(lower, steps, self.lowest_at),
-        )
+        where, fall, lower = each.where, self.start_f - f, f < self.lowest
         regular = is_regular(report.f - f, report.gain, sy, noise) | (sy == 0)
-        count = where(regular, each.maximum(self.irregular - 0.5, 0.0), self.irregular + 1)
-        self.irregular = count = where(moved, count, self.irregular)
+        self.left, usual = left, moved & lower & regular
+        if usual is True:  # as below, at a third of the cost
+            self.lowest = f
+            self.lowest_at = self.steps = steps = self.steps + 1
+            self.irregular = self.irregular and self.irregular - 0.5
+        else:
+            self.steps = steps = where(moved, self.steps + 1, self.steps)
+            self.lowest = where(lower, f, self.lowest)
+            self.lowest_at = where(lower, steps, self.lowest_at)
+            count = where(regular, each.maximum(self.irregular - 0.5, 0.0), self.irregular + 1)
+            self.irregular = where(moved, count, self.irregular)
         stalled = report.stalled | (steps > self.lowest_at + _MOST_IDLE_STEPS)
-        checkup = (steps >= self.checkup_at) | (count > self.most_irregular)
+        checkup = (steps >= self.checkup_at) | (self.irregular > self.most_irregular)
         look = (f < _PLUNGING) | (steps % self.look_every == self.look_every - 1)
-        small = _SMALL_STEP * fall + noise + least
-        if not each.perhaps(late := (left <= small) | (gain <= small) | stalled | checkup | look):
+        if usual is True and steps >= self.rough_until:
+            late = left <= self.widest * fall + noise + least
+        else:
+            small = _SMALL_STEP * fall + noise + least
+            late = (left <= small) | (gain <= small)
+            rough = moved & each.negate(regular) & (gain <= small)
+            self.rough_until = where(rough, steps + _ROUGH_MEMORY, self.rough_until)
+        if not each.perhaps(late := late | stalled | checkup | look):
             return regular
 
-        rough = moved & each.negate(regular) & (gain <= small)
-        self.rough_until = where(rough, steps + _ROUGH_MEMORY, self.rough_until)
         slack = each.maximum(self.slack * _BACK_OFF**-self.alarms, _LEAST_SLACK)
         if self.modelled:  # in a long run, a step gains a small part of what is left
             slack = slack * each.minimum(4 * self.flattest, 1.0)

@@ -4,7 +4,7 @@ Each axis in turn is made conjugate to the directions before it (Gram and Schmid
 until its own curvature shows. Unlike differences along the axes, that resolves any valley.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
 
@@ -85,38 +85,42 @@ def fit_quadratic(site: Site, wanted: Each) -> Quadratic:
         close = free & (op.minimum(x - lower, upper - x) < needed)
         loose = slopes * slopes < 8 * (found.gain + noise) * abs(curvatures)
         found.cramped = site.largest(op.keep(offsets, close | (movable & ~free & loose))) > 0
-    unhindered, first = wanted | True, replace(found)
-    for _ in range(0 if lower is None else op.n):
-        # Hold the variables that stop the step before it has got anywhere, and try again.
-        target = x + found.step * 1e-2
-        blocked = free & (site.inside(target) != target)
-        wanted = wanted & (site.largest(op.keep(offsets, blocked)) > 0)
-        if not each.any(wanted := wanted & (found.gain > site.accuracy.tolerance())):
-            break
-        downhill = (
-            blocked
-            & wanted
-            & (slopes * found.step < 0)
-            & (abs(distance) * curvatures < abs(slopes))
-        )
-        to_bounds = op.where(downhill, distance, to_bounds)
-        free, unhindered = free & ~blocked, unhindered & each.negate(wanted)
-        again = _solve(site, _conjugate(site, along, free, wanted), abs(curvatures))
-        for name in ("step", "slope", "gain", "concave"):
-            setattr(found, name, each.where(wanted, getattr(again, name), getattr(found, name)))
-    linear = site.dot(slopes, to_bounds)
-    share = each.minimum(room_along(op, x, found.step, lower, upper), 1.0)
-    found.step, found.slope = found.step * share + to_bounds, found.slope * share + linear
-    found.whole = (share == 1) & (site.largest(to_bounds) == 0) & unhindered
-    found.gain = found.gain * share * (2 - share) - linear
-    if each.any(each.negate(unhindered)):  # the first step, as far as it goes, may still be better
-        share = each.minimum(room_along(op, x, first.step, lower, upper), 1.0)
-        better = each.negate(unhindered) & (first.gain * share * (2 - share) > found.gain)
-        found.step = each.where(better, first.step * share, found.step)
-        found.slope = each.where(better, first.slope * share, found.slope)
-        found.gain = each.where(better, first.gain * share * (2 - share), found.gain)
+        _keep_inside(site, found, lower, upper, wanted)
+        linear = site.dot(slopes, to_bounds)
+        found.step, found.slope = found.step + to_bounds, found.slope + linear
+        found.gain = found.gain - linear
+        found.whole = found.whole & (site.largest(to_bounds) == 0)
     found.flat = site.largest(op.keep(offsets, resolved)) == 0
     return found
+
+
+def _keep_inside(site: Site, model: Quadratic, lower: Array, upper: Array, wanted: Each) -> None:
+    """Hold each variable where the step takes it to a bound, and go on with the others.
+
+    The inverse Hessian is the sum of d d' over the directions, so this takes no calls.
+    """
+    op, each = site.op, site.op.each
+    index, rows = op.column(op.xp.arange(op.n, device=op.device)), op.stack(model.directions)
+    rest, left, slope = model.step, model.gain, model.slope
+    model.step, model.gain, model.slope = rest * 0.0, left * 0.0, left * 0.0
+    for _ in range(op.n):
+        here = site.inside(site.x + model.step)
+        share = each.minimum(room_along(op, here, rest, lower, upper), 1.0)
+        model.step = model.step + each.where(wanted, rest * share, model.step * 0.0)
+        model.gain = model.gain + each.where(wanted, left * share * (2 - share), 0.0)
+        model.slope = model.slope + each.where(wanted, slope * share, 0.0)
+        model.whole = model.whole & (share == 1)
+        if not each.any(wanted := wanted & (share < 1)):
+            break
+        gaps = abs(op.where(rest > 0, upper, lower) - here) + op.tiny
+        held = index == op.xp.argmax(abs(rest) / gaps, axis=0)
+        parts = op.xp.sum(op.keep(rows, held), axis=1)[:, None, ...]
+        column, rest = op.xp.sum(rows * parts, axis=0), rest * (1 - share)
+        pivot, excess = op.floats(*(op.xp.sum(op.keep(v, held), axis=0) for v in (column, rest)))
+        column = column * each.divide(1.0, pivot)
+        rest, rows = op.keep(rest - column * excess, ~held), op.keep(rows - parts * column, ~held)
+        left = each.maximum(left * (1 - share) ** 2 - each.divide(excess * excess, 2 * pivot), 0.0)
+        slope, wanted = -2 * left, wanted & (pivot > 0)
 
 
 def _solve(site: Site, directions: list[Direction], diagonal: Array) -> Quadratic:

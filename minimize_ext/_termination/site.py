@@ -4,9 +4,11 @@ The verification is written once, with a mask of the problems that each line app
 single problem the mask is a bool, and the numbers are floats.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import wraps
 from math import inf
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 from .._parts.arrays import Array, Space
 from .._parts.arrays.floats import Each
@@ -25,6 +27,11 @@ _DETERMINED = 1e-3
 _MEASURED_UP_TO = 64
 # A move should change f by this share of its scale, or where f vanishes by so many energies.
 _FAINT, _ENERGIES = 1e-4, 10.0
+# An f that vanishes is below this share of how much it varies over the size of x.
+_VANISHING = 1e-4
+_REMEMBERED_UP_TO = 1000
+
+T = TypeVar("T")
 
 
 class Landscape(Protocol):
@@ -60,6 +67,20 @@ class Landscape(Protocol):
         """Make differences more accurate from here on, and say where that was still possible."""
 
 
+def _once(method: Callable[["Site"], T]) -> Callable[["Site"], T]:
+    """Every probe asks for these. Long vectors are not kept, as memory counts for more there."""
+
+    @wraps(method)
+    def remembered(site: "Site") -> T:
+        if (value := site.known.get(method)) is None:
+            value = method(site)
+            if site.op.n <= _REMEMBERED_UP_TO or not site.op.holds(value):
+                site.known[method] = value
+        return value
+
+    return remembered
+
+
 @dataclass(slots=True)
 class Site:
     landscape: Landscape
@@ -72,7 +93,9 @@ class Site:
     vanishing: Each
     """Whether f seems to be heading for zero."""
     start_size: Each
+    known: dict[object, Any] = field(default_factory=dict, init=False)
 
+    @_once
     def energy(self) -> Each:
         """How much a probe should change f: well above the noise, and still close by."""
         each, accuracy = self.op.each, self.accuracy
@@ -101,9 +124,16 @@ class Site:
         if not self.op.each.any(extent < span):
             return
         extent = extent + self.largest(slopes * self.x)
-        sized = self.size() == self.largest(self.x)
+        sized = self.size() == self.largest_variable()
         if self.op.each.any(narrower := sized & (extent > 0) & (extent < span)):
             self.accuracy = replace(self.accuracy, span=self.op.each.where(narrower, extent, span))
+            self.compare_with(extent, narrower)
+
+    def compare_with(self, extent: Each, wanted: Each) -> None:
+        """After a steep start, any f seems to vanish until it is set beside its `extent`."""
+        sizable = wanted & (abs(self.f) > _VANISHING * extent)
+        self.vanishing = self.vanishing & self.op.each.negate(sizable)
+        self.known.clear()
 
     def damping(self) -> Each:
         """The s'y below which a secant pair is mostly the gradient's error."""
@@ -129,12 +159,18 @@ class Site:
     def dot(self, a: Array, b: Array) -> Each:
         return self.op.floats(self.op.dot(a, b))[0]
 
+    @_once
+    def largest_variable(self) -> Each:
+        return self.largest(self.x)
+
+    @_once
     def size(self) -> Each:
         """That of the largest variable. Next to the origin, the start has to stand in for it."""
-        each, size = self.op.each, self.largest(self.x)
+        each, size = self.op.each, self.largest_variable()
         usual = each.where(self.start_size > 0, each.minimum(self.start_size, 1.0), 1.0)
         return each.where(size > _ZERO * each.minimum(self.start_size, 1.0), size, usual)
 
+    @_once
     def sizes(self) -> Array:
         """The size of each variable. One near zero borrows from the rest, or from the start."""
         op, least = self.op, 1e-2 * self.size()
@@ -167,12 +203,19 @@ class Site:
 
         `roots` are the square roots of the Hessian's diagonal.
         """
+        return self.largest(step / (self._plain_units() if roots is None else self._units(roots)))
+
+    @_once
+    def _plain_units(self) -> Array:
+        return self._units(None)
+
+    def _units(self, roots: Array | None) -> Array:
         op, x = self.op, abs(self.x)
-        least = size = self.largest(x)
+        least = size = self.largest_variable()
         if roots is not None:
             least = op.minimum(op.max_abs(roots * x) / (roots + op.tiny), size)
         least = least + op.each.where(size > 0, 0.0, op.each.minimum(self.start_size, 1.0))
-        return self.largest(step / (op.maximum(x, _ZERO * least) + op.tiny))
+        return op.maximum(x, _ZERO * least + op.tiny)
 
     def beyond_rounding(self, gain: Each, promised: Each, step: Array, curvature: Array) -> Each:
         """`gain`, or zero if it was not foreseen, and so long a `step` may owe it to rounding."""

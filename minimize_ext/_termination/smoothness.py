@@ -39,8 +39,7 @@ class Smoothness:
 def examine(site: Site, sizes: Array, wanted: Each) -> Smoothness:
     """Whether a second difference shrinks with the square of its step. Near a bound, x stays."""
     op, each, noise = site.op, site.op.each, site.accuracy.noise
-    pattern, finest, energy = scattered(op), abs(site.x) * (_DIGITS * op.eps), site.energy()
-    energy = each.maximum(energy, 4 * _CLEAR_OF_NOISE * noise)
+    pattern, finest = scattered(op), abs(site.x) * (_DIGITS * op.eps)
 
     def offset_at(radius: Each) -> Array:
         return _with_room(site, op.maximum(sizes * radius, finest) * pattern)
@@ -54,6 +53,9 @@ def examine(site: Site, sizes: Array, wanted: Each) -> Smoothness:
         before, rise = rise, each.where(redo, second_difference(offset_at(radius), redo), rise)
         finite = abs(rise) < inf
         walled = walled | (redo & each.negate(finite))
+        if each.any(site.vanishing):
+            site.compare_with(abs(rise) / radius / radius, redo & (abs(rise) > noise))
+        energy = each.maximum(site.energy(), 4 * _CLEAR_OF_NOISE * noise)
         ratio = each.where(finite, each.divide(energy, abs(rise)), 1e-5)
         faint = (ratio > _WINDOW) | (ratio > 2) & (abs(rise) < _CLEAR_OF_NOISE * noise)
         redo = redo & (faint & (radius < 0.1) | (_WINDOW * ratio < 1))

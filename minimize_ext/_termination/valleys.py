@@ -257,7 +257,8 @@ def _probe(site: Site, given: list[Array], wanted: Each) -> tuple[Array, Array, 
         sy = each.where(abs(f) < inf, sy, inf)
         energy = abs(f - site.f - slope) + abs(sy)
         regular = is_regular(site.f - f, -slope - sy / 2, sy, noise) & (energy <= local)
-        regular = regular | (site.vanishing & (energy < inf) & (site.stride(s) <= 1e4 * op.eps))
+        if each.any(rounded := site.vanishing & each.negate(regular) & (energy < inf)):
+            regular = regular | (rounded & (site.stride(s) <= _LAST_DIGITS * op.eps))
         new = s, y, sy, regular
         found = new if found is None else tuple(map(each.where, [wanted] * 4, new, found))
         if not each.any(wanted := wanted & each.negate(regular | (energy <= close))):

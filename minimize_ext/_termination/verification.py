@@ -10,6 +10,7 @@ from math import inf
 
 from .._parts.arrays import Array
 from .._parts.arrays.floats import Each
+from .._parts.measure.scales import DEVIATIONS
 from .._parts.report import Model
 from .._solvers.solver import NEWTON_SLACK
 from . import extremes
@@ -271,7 +272,7 @@ class Verification(Verdicts):
         if not each.any(wanted := wanted & self.open):
             return
         noise = noise_at(site, sizes, rippled, wanted)
-        noise, assumed = each.where(noise < least, 0.0, noise), site.accuracy.noise / 4
+        noise, assumed = each.where(noise < least, 0.0, noise), site.accuracy.noise / DEVIATIONS
         changed = (noise > _NOISIER * assumed) | (_NOISIER * noise < scales.noise)
         scales.note_noise(each.where(changed, noise, scales.noise), site.f, wanted)
         if each.any(changed := wanted & changed):

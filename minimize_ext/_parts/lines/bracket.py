@@ -63,19 +63,16 @@ def find_bracket(
         a = x + step
         a = low if a < low else high if a > high else a
         fa = fx if a == x else f(a)
-        if curvature and abs(fa - fx) > noise:
-            u = 0.5 * (x + a - (fa - fx) / (a - x) / curvature)
-            if low < u < high and u != a and abs(u - x) < _LONGEST_STRIDE * abs(step):
-                fu = f(u)
-                move, gain = parabola(u, fu, x, fx, a, fa)
-                if gain < share * (fx - fu) + noise and fu <= fa and fu <= fx:
-                    return u, u, u, fu, fu, fu
-                if fu < fa and fu < fx - noise:
-                    (v, fv), (w, fw) = sorted(((x, fx), (a, fa)), key=lambda p: -abs(p[0] - u))
-                    if (v - u) * (w - u) < 0:
-                        return v, u, w, fv, fu, fw
-                    return _walk(f, v, fv, w, fw, u, fu, low, high, share, huge)
-            curvature = 0.0
+        u = 0.5 * (x + a - (fa - fx) / (a - x) / curvature) if curvature and a != x else nan
+        near = low < u < high and u != a and abs(u - x) < _LONGEST_STRIDE * abs(step)
+        if near and abs(fa - fx) > noise and (fu := f(u)) <= fa and fu <= fx:
+            if parabola(u, fu, x, fx, a, fa)[1] < share * (fx - fu) + noise:
+                return u, u, u, fu, fu, fu
+            if (x - u) * (a - u) < 0:
+                return x, u, a, fx, fu, fa
+            if fu < fx - noise:
+                v, fv, w, fw = (x, fx, a, fa) if abs(u - x) > abs(u - a) else (a, fa, x, fx)
+                return _walk(f, v, fv, w, fw, u, fu, low, high, share, huge)
         if fa < fx - noise:
             return _walk(f, x, fx, x, fx, a, fa, low, high, share, huge)
         b = x - GOLDEN_RATIO * step
@@ -86,7 +83,7 @@ def find_bracket(
         flat = fa - fx <= 100.0 * noise >= fb - fx
         if not flat or abs(step) >= reach or abs(b - a) >= high - low:
             return a, x, b, fa, fx, fb
-        step *= 30
+        step, curvature = 30 * step, 0.0
 
 
 def _walk(

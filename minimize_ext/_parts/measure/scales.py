@@ -21,6 +21,8 @@ Variables outside the mask `wanted` may be skipped, and then have any value.
 
 # A value is taken to be off by up to this many units of its last digit.
 ROUNDINGS = 8
+# A noisy one is taken to be off by up to this many standard deviations.
+DEVIATIONS = 4
 # A variable keeps the size of its own value while that is up to this many measured lengths.
 _SIZE_RANGE = 100.0
 # A central step is up to this many forward ones. The second difference is then thousands of times
@@ -214,7 +216,7 @@ class Scales(Stateful):
             if adaptive:
                 taken, changes = abs(near.offsets), largest(op, near.changes)
                 forward, resolved = self._forward_step(
-                    taken, changes, second, sizes, magnitude, precision, vector
+                    x, taken, changes, second, sizes, magnitude, precision, vector
                 )
                 ideal = forward * (spread * longer if thorough else spread)
                 if op.any(~resolved):
@@ -253,6 +255,7 @@ class Scales(Stateful):
 
     def _forward_step(
         self,
+        x: Array,
         taken: Array,
         changes: Array,
         second: Array,
@@ -277,6 +280,8 @@ class Scales(Stateful):
         straight = root * op.sqrt(scale) / slopes
         if vector or op.any(1e3 * magnitude < terms):  # f is next to nothing beside its terms
             vanishing = vector | (1e3 * magnitude < terms)
+            # A size from a steep start would keep itself alive here, and dwarf all of x.
+            sizes = op.minimum(sizes, _SIZE_RANGE * op.maximum(op.max_abs(x), 1.0))
             straight = op.where(vanishing, op.maximum(straight, sizes * precision**0.5), straight)
         forward = op.minimum(op.where(second > 0, root / op.sqrt(2 * second), inf), straight)
         # Over a step that is far too long, the slope and so the noise seem huge too.

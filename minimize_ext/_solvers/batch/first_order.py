@@ -16,6 +16,8 @@ from ..first_order import FirstOrderOptions
 from ..solver import Options, Pace
 from .solver import BatchSolver, Objectives
 
+# A step is taken to gain this small a part of what is left. A single run's 1e6 would have `adam`
+# use up its calls on three more of the bad starts in the benchmark of verdicts.
 _STEPS_LEFT = 1e4
 
 
