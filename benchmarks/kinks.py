@@ -16,7 +16,7 @@ from minimize_ext import bfgs, cg, lbfgsb, nelder_mead, powell, slsqp, tnc
 from .harness import geometric_mean
 from .pathologies import kinks
 
-SEEDS = range(10, 15)
+SEEDS = range(20, 30)
 
 
 def compare(method, exact):

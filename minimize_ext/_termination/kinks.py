@@ -80,7 +80,7 @@ def sample_gradients(site: Site, sizes: Array, radius: Each, rise: Each, wanted:
         )
         ended = cancelled & (error <= close)
         # After a walk, only clear slopes show that the place is still a kink.
-        found.cancelled = found.cancelled | (ended & ((found.gain == 0) | (blur < _MOST_BLUR)))
+        found.cancelled = found.cancelled | (ended & ((found.gain <= close) | (blur < _MOST_BLUR)))
         if not each.any(wanted := wanted & each.negate(ended)):
             break
         # Where the samples were too far out, start again from closer ones.
@@ -102,6 +102,8 @@ def sample_gradients(site: Site, sizes: Array, radius: Each, rise: Each, wanted:
             wanted = wanted & (site.largest(new) / unit < op.huge**0.25)
             sound = wanted & (error < inf)
             bundle.add(each.where(sound, new / unit, mixture), error, cancelled & sound, sound)
+    slight = accuracy.is_negligible(found.gain, start.stride(found.step), 10 * SLACK)
+    found.gain = each.where(slight, 0.0, found.gain)
     return found
 
 
@@ -138,7 +140,7 @@ def _follow(
         best, gain = each.where(lower, t, best), each.where(lower, -last, gain)
         wanted = lower & (last < 0.5 * slope * t + accuracy.noise) & (t * radius < 1e6)
         falling, t = each.where(wanted, last / t, falling), each.where(wanted, t * _GROWTH, t)
-    matters = each.negate(accuracy.is_negligible(gain, site.stride(step * best), 10 * SLACK))
+    matters = each.negate(accuracy.is_negligible(gain, site.stride(step * best), SLACK))
     if each.any(matters := matters & (gain > 0)):  # the kink is where the lines on its sides cross
         rising = (site.value(step * (1.1 * t), matters) - last) / (0.1 * t)
         kink = each.divide(last - rising * t, falling - rising)

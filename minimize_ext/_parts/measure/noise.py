@@ -32,6 +32,8 @@ class Scatter(NamedTuple):
     """Whether most neighbours have equal values."""
     wavy: Each
     """Whether f is not convex. If it is, it may scatter about a cubic, but has no ripple."""
+    kinked: Each
+    """Whether f is convex, and bends too little for that to hide a noise of this size."""
 
 
 @cache
@@ -52,7 +54,8 @@ def _scatter(op: Space, line: Line, spacing: Each, wanted: Each) -> Scatter:
     scatter = each.where((scatter < inf) & (abs(first) <= reach), scatter, 0.0)
     slopes = [(b - a) / (t - s) for (s, a), (t, b) in pairwise(zip(_STATIONS, values, strict=True))]
     dip = reduce(each.maximum, (a - b for a, b in pairwise(slopes)))
-    return Scatter(scatter, ties > 3, dip > scatter / 10)
+    wavy, bend = dip > scatter / 10, slopes[-1] - slopes[0]
+    return Scatter(scatter, ties > 3, wavy, each.negate(wavy) & (100 * scatter > bend))
 
 
 def measure_noise(
@@ -64,13 +67,13 @@ def measure_noise(
     """
     each = op.each
     spacing = each.filled(rounding, op.eps ** (1 / 3) / 16)
-    scatter, coarse, _ = _scatter(op, line, spacing, wanted)
+    scatter, coarse, _, kinked = _scatter(op, line, spacing, wanted)
     stepped = coarse
     for _ in range(_MOST_WIDENINGS):  # f is rounded more coarsely than these steps change it
         if not each.any(coarse := coarse & wanted):
             break
         spacing = each.where(coarse, spacing * 10, spacing)
-        wider, still, _ = _scatter(op, line, spacing, coarse)
+        wider, still, *_ = _scatter(op, line, spacing, coarse)
         scatter, coarse = each.where(coarse, wider, scatter), coarse & still
     noisy = wanted & (scatter > rounding)
     unsure = (noisy | (wanted & rippled)) & each.negate(stepped)
@@ -79,13 +82,14 @@ def measure_noise(
         if not each.any(unsure):
             break
         spacing = spacing * _WIDER
-        wider, _, wavy = _scatter(op, line, spacing, unsure)
+        wider, _, wavy, again = _scatter(op, line, spacing, unsure)
         alike = unsure & (scatter > rounding) & (wider < _ALIKE * scatter)
         alike = alike & (scatter < _ALIKE**2 * wider) & (wavy | each.negate(rippled))
+        alike = alike & each.negate(kinked & again)  # two kinks may scatter alike by chance
         scatter = each.where(alike, (scatter + wider) / 2, each.where(unsure, wider, scatter))
         noisy, unsure = noisy | alike, unsure & rippled & each.negate(alike)
     # So much scatter may be a real feature that is narrow beside x, as a peak at a date is.
     if each.any(unsure := noisy & each.negate(stepped) & (scatter > 1e-3 * scale)):
-        closer, coarse, _ = _scatter(op, line, each.filled(rounding, op.eps**0.8), unsure)
+        closer, coarse, *_ = _scatter(op, line, each.filled(rounding, op.eps**0.8), unsure)
         noisy = noisy & (each.negate(unsure) | coarse | (_ALIKE * closer > scatter))
     return each.where(noisy, scatter, 0.0)
