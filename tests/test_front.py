@@ -205,7 +205,7 @@ def test_cupy_arrays_for_a_numpy_x_are_explained():
         ({"maxiter": np.nan}, ValueError, "`maxiter`"),
         ({"maxfun": -1}, ValueError, "`maxfun` must be at least 0"),
         ({"maxtime": -1}, ValueError, "`maxtime` must be at least 0"),
-        ({"tol": -1}, ValueError, "`tol` must be at least 0"),
+        ({"tol": np.nan}, ValueError, "`tol` must be a number"),
         ({"diff": "central"}, ValueError, "`diff` must be one of"),
         ({"eps": [1e-3, 1e-3]}, ValueError, "`eps` must be a finite number, or one for each"),
         ({"eps": np.nan}, ValueError, "`eps` must be a finite number"),

@@ -273,7 +273,7 @@ def test_newton_takes_a_bound_on_one_side_and_a_steep_start():
         (brent, {"bracket": (1, 1)}, ValueError, "distinct"),
         (brent, {"bracket": (0, 2, 1)}, ValueError, r"xa < xb"),
         (golden, {"bracket": (1, 2, 3)}, ValueError, r"f\(xb\) < f\(xa\)"),
-        (golden, {"xtol": -1}, ValueError, "xtol"),
+        (brent, {"xtol": -1}, ValueError, "xtol"),
         (bounded, {}, ValueError, "mandatory"),
         (bounded, {"bounds": (0, math.inf)}, ValueError, "finite"),
         (bounded, {"bounds": (math.nan, 1)}, ValueError, "finite"),

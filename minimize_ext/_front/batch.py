@@ -19,6 +19,7 @@ from .._run.batch_driver import BatchRun
 from .._run.batch_functions import BatchFunctions
 from .._run.batch_objective import BatchObjective
 from .._run.batch_residuals import BatchResiduals
+from .._run.objective import check_step
 from .._solvers.batch.solver import BatchSolver
 from .._solvers.solver import STATUS, Spec
 from .._termination.batch import CODES, BatchTermination
@@ -165,6 +166,8 @@ def _make_functions(
 
             fun, jac = WithGradient(fun, residuals=False, keep_graph=False), True
         else:
+            for name in _DIFFERENCE_OPTIONS[1:]:
+                check_step(op.single, name, options.get(name))
             differences = DifferenceOptions(*asked)
     return BatchFunctions(op, fun, jac, data, args, spec.residuals), differences
 

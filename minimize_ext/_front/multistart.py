@@ -22,6 +22,7 @@ from .methods import find_method
 from .starts import LocalSearch, Score, draw_candidates, search_box
 
 _COUNTERS = ("nfev", "njev", "nhev")
+_MOST_STARTS = 2**25  # their candidates come from a Sobol sequence of at most 2**30 points
 
 
 def multistart(
@@ -72,8 +73,11 @@ def multistart(
         distinct minima as rows, best first, `funl` their values, and `hits` how many searches
         converged to each.
     """
-    options, count = dict(options or {}), checks.count("n_starts", n_starts, 1)
+    options, count = dict(options or {}), checks.count("n_starts", n_starts, 1, _MOST_STARTS)
     checks.positive("n_starts", count)
+    checks.switch("vectorized", vectorized)
+    for name in ("disp", "progress"):
+        checks.switch(name, options.get(name))
     for name in ("resume", "checkpoint"):
         if options.get(name) is not None:
             raise ValueError(f"The option `{name}` is for a single search, not for `multistart`.")

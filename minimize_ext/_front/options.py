@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields
 from functools import cache
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy.optimize import OptimizeWarning
 
 from .._parts import checks
 from .._parts.measure.differences import SCHEMES
-from .._solvers.solver import Solver
+from .._solvers.solver import Solver, Spec
 from .warn import warn
 
 
@@ -72,6 +73,8 @@ def sort_options(
     spec, own, known = solver.spec, solver_options(solver), all_options(solver)
     for_objective, for_solver, unknown = {}, {}, []
     for name, value in given.items():
+        if type(known.get(name)) is bool:
+            checks.switch(name, value)
         if name not in known:
             unknown.append(name)
         elif value is None or name == "tol":
@@ -88,7 +91,7 @@ def sort_options(
     if unknown:
         warn_unknown(known, unknown)
     if (tol := given.get("tol")) is not None:
-        for_solver = dict.fromkeys(spec.tol, checks.number("tol", tol, 0)) | for_solver
+        for_solver = dict.fromkeys(spec.tol, checked_tol(spec, tol)) | for_solver
     if spec.scipy_name and run.maxiter is not None:  # SciPy takes a negative limit for zero
         run.maxiter = max(checks.number("maxiter", run.maxiter), 0)
     run.maxiter = checks.count("maxiter", run.maxiter)
@@ -103,6 +106,11 @@ def sort_options(
     if "diff" in for_objective:
         for_objective["diff"] = checks.choice("diff", for_objective["diff"], SCHEMES)
     return run, for_objective, for_solver
+
+
+def checked_tol(spec: Spec, tol: Any) -> float | None:
+    """What a negative `tol` means is for each namesake to say."""
+    return checks.number("tol", tol, -inf if spec.scipy_name else 0)
 
 
 def is_plain(value: Any) -> bool:

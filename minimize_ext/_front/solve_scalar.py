@@ -1,7 +1,7 @@
 """From the arguments of `minimize_scalar`, through a search, to a result."""
 
 from collections.abc import Callable
-from math import inf, isfinite, nan
+from math import inf, isfinite, isnan, nan
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from .._parts import checks
 from .._parts.stop import Stop
 from .._run.scalar_objective import ONE, ScalarObjective
 from .._solvers.solver import STATUS
-from .options import solver_options, warn_unknown
+from .options import checked_tol, solver_options, warn_unknown
 from .result import print_summary
 from .warn import warn
 
@@ -41,7 +41,7 @@ def solve_scalar(
     objective = ScalarObjective(
         fun,
         args if isinstance(args, tuple) else (args,),
-        solver_type.default_maxiter if maxiter is None else maxiter,
+        solver_type.default_maxiter if maxiter is None else max(maxiter, solver_type.least_nit),
         inf if maxfev is None else maxfev,
         maxtime,
     )
@@ -83,7 +83,8 @@ def _sort_options(solver_type: Any, given: dict[str, Any]) -> tuple[Any, ...]:
     own = solver_options(solver_type)
     if unknown := [name for name in given if name not in own and name not in SHARED_OPTIONS]:
         warn_unknown([*own, *SHARED_OPTIONS], unknown)
-    from_tol = dict.fromkeys(solver_type.spec.tol, checks.number("tol", given.get("tol"), 0))
+    from_tol = dict.fromkeys(solver_type.spec.tol, checked_tol(solver_type.spec, given.get("tol")))
+    checks.switch("disp", given.get("disp"))
     return (
         checks.count("maxiter", given.get("maxiter")),
         checks.count("maxfev", given.get("maxfev")),
@@ -94,6 +95,7 @@ def _sort_options(solver_type: Any, given: dict[str, Any]) -> tuple[Any, ...]:
 
 def _number(value: Any) -> float:
     """A number, or an array of one in any library, as a float."""
+    value = checks.unmasked(value)
     return float(value.item() if getattr(value, "ndim", 0) else value)
 
 
@@ -117,7 +119,8 @@ def _checked_bracket(bracket: Any) -> list[float]:
 def _checked_bounds(bounds: Any) -> tuple[float, float]:
     try:
         low, high = (bounds.lb, bounds.ub) if isinstance(bounds, Bounds) else bounds
-        low, high = -inf if low is None else _number(low), inf if high is None else _number(high)
+        low, high = (nan if side is None else _number(side) for side in (low, high))
+        low, high = -inf if isnan(low) else low, inf if isnan(high) else high
     except (TypeError, ValueError):
         low = high = nan
     if not (low < inf and high > -inf):

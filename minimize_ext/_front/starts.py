@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import Bounds, OptimizeResult
 
+from .._parts import checks
 from .._parts.arrays import Array, Space, space_of
 from .._run.returns import as_real, split_pair
 from .inputs import is_foreign, make_box, start_vector
@@ -43,7 +44,7 @@ def draw_candidates(
     from scipy.stats import qmc  # slow to import
 
     plain, n = count // 2, len(lower)
-    sobol = qmc.Sobol(n, rng=0 if rng is None else rng)
+    sobol = checks.converted("rng", 0 if rng is None else rng, lambda seed: qmc.Sobol(n, rng=seed))
     sizes = plain, (count - plain) * CANDIDATES
     unit = sobol.random_base2((sum(sizes) - 1).bit_length())[: sum(sizes)]
     points = (lower + unit * (upper - lower)).astype(lower.dtype).clip(lower, upper)

@@ -10,6 +10,7 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
+from .._parts import checks
 from .._parts.arrays import Array, Scalar, Space
 from .._parts.box import Box
 from .._parts.lines.line_search import Wolfe
@@ -27,10 +28,10 @@ def _at_one_row(fun: Callable[..., Any], x: Array, *args: Any) -> Any:
     return fun(x[None, :], *args)
 
 
-def _check_step(space: Space, name: str, step: Any) -> None:
+def check_step(space: Space, name: str, step: Any) -> None:
     if step is None or (isinstance(step, float) and isfinite(step)):
         return
-    steps = space.asarray(step)
+    steps = checks.array(name, step, space)
     if tuple(steps.shape) not in ((), (1,), (space.n,)) or not space.xp.all(abs(steps) < inf):
         raise ValueError(f"`{name}` must be a finite number, or one for each variable.")
 
@@ -79,8 +80,8 @@ class CountedObjective(Stateful):
         if vectorized and workers is not None:
             raise ValueError("Give `workers` or `vectorized`, not both.")
         if eps is not None or finite_diff_rel_step is not None:
-            _check_step(space, "eps", eps)
-            _check_step(space, "finite_diff_rel_step", finite_diff_rel_step)
+            check_step(space, "eps", eps)
+            check_step(space, "finite_diff_rel_step", finite_diff_rel_step)
         self.difference_options = DifferenceOptions(diff, eps, finite_diff_rel_step)
         """They also govern the differences of constraints."""
         if jac is None:

@@ -1,6 +1,7 @@
 """Adam."""
 
 from dataclasses import dataclass
+from sys import float_info
 
 from .._parts import checks
 from .._parts.updates.update_rule import Recipe
@@ -17,7 +18,7 @@ class AdamOptions(FirstOrderOptions):
     weight_decay: float = 0.0
 
     def recipe(self) -> Recipe:
-        weight_decay = checks.number("weight_decay", self.weight_decay, 0)
+        weight_decay = checks.number("weight_decay", self.weight_decay, 0, float_info.max)
         if weight_decay and self.learning_rate is None:
             raise ValueError(
                 "`weight_decay` needs a `learning_rate`: it pulls x away from the minimum of "
@@ -29,7 +30,7 @@ class AdamOptions(FirstOrderOptions):
             rho=checks.fraction("beta2", self.beta2),
             amsgrad=bool(self.amsgrad),
             unbiased=True,
-            epsilon=checks.number("epsilon", self.epsilon, 0),
+            epsilon=checks.number("epsilon", self.epsilon, 0, float_info.max),
             weight_decay=weight_decay,
         )
 

@@ -24,7 +24,7 @@ class BFGSOptions(SearchOptions):
 
     def __post_init__(self) -> None:
         SearchOptions.__post_init__(self)
-        self.xrtol = checks.number("xrtol", self.xrtol, 0)
+        self.xrtol = checks.tolerance("xrtol", self.xrtol)
 
     def tolerances(self) -> Tolerances:
         given = SearchOptions.tolerances(self)
@@ -40,7 +40,8 @@ class BFGSOptions(SearchOptions):
     def first_inverse(self, space: Space) -> Array | None:
         if self.hess_inv0 is None:
             return None
-        xp, n, matrix = space.xp, space.n, space.asarray(self.hess_inv0)
+        xp, n = space.xp, space.n
+        matrix = checks.array("hess_inv0", self.hess_inv0, space)
         if tuple(matrix.shape) != (n, n):
             raise ValueError(f"'hess_inv0' must have shape {(n, n)}, not {tuple(matrix.shape)}.")
         matrix = (matrix + matrix.T) / 2

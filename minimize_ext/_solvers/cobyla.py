@@ -53,8 +53,8 @@ class COBYLAOptions(Options):
 
     def __post_init__(self) -> None:
         self.rhobeg = checks.positive("rhobeg", self.rhobeg)
-        self.tol = checks.number("tol", self.tol, 0)
-        self.catol = checks.number("catol", self.catol, 0)
+        self.tol = checks.tolerance("tol", self.tol)
+        self.catol = checks.tolerance("catol", self.catol)
         self.f_target = checks.number("f_target", self.f_target)
 
 
@@ -171,7 +171,8 @@ class COBYLA(Constrained):
     def default_limits(
         cls, n: int, maxiter: float | None, maxfev: float | None
     ) -> tuple[float, float]:
-        given = [limit for limit in (maxiter, maxfev) if limit is not None]
+        calls = None if maxiter is None else max(maxiter, 1)  # as in SciPy, x0 is evaluated
+        given = [limit for limit in (calls, maxfev) if limit is not None]
         return inf, min(given, default=max(1000, 500 * n))
 
     def start(self, x0: Array) -> None:

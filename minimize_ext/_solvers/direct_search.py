@@ -34,9 +34,6 @@ def restart_sizes(scales: Scales, x: Array) -> Array:
 
 
 class DirectSearch(Solver):
-    scipy_limit = CALLS_PER_VARIABLE
-    """The namesake's default for each limit, over the number of variables."""
-
     @classmethod
     def default_limits(
         cls, n: int, maxiter: float | None, maxfev: float | None
@@ -44,7 +41,7 @@ class DirectSearch(Solver):
         if maxiter is None and maxfev is None:
             return inf, CALLS_PER_VARIABLE * n
         # As in SciPy, a limit on one count lifts that on the other, unless it is infinite.
-        other = cls.scipy_limit * n if inf in (maxiter, maxfev) else inf
+        other = CALLS_PER_VARIABLE * n if inf in (maxiter, maxfev) else inf
         return other if maxiter is None else maxiter, other if maxfev is None else maxfev
 
     def require_finite(self, f: float) -> None:

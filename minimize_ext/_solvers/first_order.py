@@ -48,6 +48,7 @@ class FirstOrderOptions(Options):
     def __post_init__(self) -> None:
         self.gtol = checks.number("gtol", self.gtol, 0)
         self.epochs = checks.count("epochs", self.epochs)
+        self.rng = checks.converted("rng", self.rng, np.random.default_rng)
         if not callable(self.learning_rate):
             self.learning_rate = checks.positive("learning_rate", self.learning_rate)
         if not callable(self.noise):

@@ -67,7 +67,7 @@ class GaussNewtonOptions(Options):
         if isinstance(self.x_scale, str):
             checks.choice("x_scale", self.x_scale, ("jac",))
             return None
-        sizes = space.asarray(self.x_scale)
+        sizes = checks.array("x_scale", self.x_scale, space)
         usable = tuple(sizes.shape) in ((), (space.n,))
         if not (usable and space.xp.all((sizes > 0) & (sizes < inf))):
             raise ValueError(

@@ -38,9 +38,9 @@ class LBFGSBOptions(Options):
     maxls: int = 30
 
     def __post_init__(self) -> None:
-        self.maxcor = checks.count("maxcor", self.maxcor, 1)
-        self.ftol = checks.number("ftol", self.ftol, 0)
-        self.gtol = checks.number("gtol", self.gtol, 0)
+        self.maxcor = checks.count("maxcor", self.maxcor, 1, 1e6)
+        self.ftol = checks.tolerance("ftol", self.ftol)
+        self.gtol = checks.tolerance("gtol", self.gtol)
         if checks.number("maxls", self.maxls) <= 0:
             raise ValueError("maxls must be positive.")
         self.maxls = checks.count("maxls", self.maxls, 1)

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any
 
-import numpy as np
-
 from .._parts import checks
 from .._parts.arrays import Array, Scalar, Space
 from .._parts.arrays.floats import Each
@@ -45,8 +43,8 @@ class NelderMeadOptions(Options):
     def tolerances(self) -> Tolerances:
         if self.xatol is None and self.fatol is None:
             return DEFAULT
-        xatol = _SCIPY_TOLERANCE if self.xatol is None else checks.number("xatol", self.xatol, 0)
-        fatol = _SCIPY_TOLERANCE if self.fatol is None else checks.number("fatol", self.fatol, 0)
+        xatol = _SCIPY_TOLERANCE if self.xatol is None else checks.tolerance("xatol", self.xatol)
+        fatol = _SCIPY_TOLERANCE if self.fatol is None else checks.tolerance("fatol", self.fatol)
 
         def excess(space: Space, corner: Array, worst: Each, x: Array, f: Each) -> Scalar:
             (extent,) = space.floats(space.max_abs(corner - x))
@@ -98,7 +96,6 @@ class NelderMead(DirectSearch):
     # Against a wall in two variables, 1 restart lets 21 runs in 300 succeed falsely, and 3 let 2.
     pace = Pace(slack=1e5, checkup=60, restarts=3)
     unwatched = 1
-    scipy_limit = 200
 
     vertices: Array = stored("vertices")
     """One row for each free variable, and one more. Rows are replaced in place."""
@@ -303,7 +300,7 @@ class NelderMead(DirectSearch):
 
 def _checked(space: Space, simplex: Any) -> Array:
     shape = (space.n + 1, space.n)
-    vertices = space.asarray(simplex if hasattr(simplex, "shape") else np.asarray(simplex))
+    vertices = checks.array("initial_simplex", simplex, space)
     if tuple(vertices.shape) != shape:
         raise ValueError(
             f"`initial_simplex` should be an array of shape (N+1,N), here {shape}, "

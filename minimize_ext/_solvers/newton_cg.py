@@ -30,7 +30,7 @@ class NewtonCGOptions(Options):
     preconditioner: Any = None
 
     def tolerances(self) -> Tolerances:
-        xtol, gtol = checks.number("xtol", self.xtol, 0), checks.number("gtol", self.gtol, 0)
+        xtol, gtol = checks.tolerance("xtol", self.xtol), checks.tolerance("gtol", self.gtol)
         return tolerances(gtol, inf, ("xtol", xtol, mean_step))
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any
 
-import numpy as np
 from scipy.optimize import OptimizeWarning
 
 from .._parts import checks
@@ -41,7 +40,7 @@ class PowellOptions(Options):
     direc: Any = None
 
     def tolerances(self) -> Tolerances:
-        if (ftol := checks.number("ftol", self.ftol, 0)) is None:
+        if (ftol := checks.tolerance("ftol", self.ftol)) is None:
             return DEFAULT
         steps = (StepTolerance("ftol", ftol, relative_decrease),)
         return Tolerances(steps=steps, by_default=False, relative_gain=ftol)
@@ -103,7 +102,7 @@ class Powell(DirectSearch):
 
     def __init__(self, problem: Problem, options: PowellOptions) -> None:
         super().__init__(problem, options)
-        space, xtol = self.space, checks.number("xtol", options.xtol, 0)
+        space, xtol = self.space, checks.tolerance("xtol", options.xtol)
         space.require(3 * space.n**2, "The directions", "Use `lbfgsb`, whose memory grows as n.")
         self.direc = None if options.direc is None else _checked(space, options.direc)
         if self.direc is not None and _is_dependent(space, self.direc):
@@ -240,7 +239,7 @@ class Powell(DirectSearch):
 
 def _checked(space: Space, direc: Any) -> Array:
     xp = space.xp
-    rows = space.asarray(direc if hasattr(direc, "shape") else np.asarray(direc))
+    rows = checks.array("direc", direc, space)
     if tuple(rows.shape) != (space.n, space.n) or not xp.all(xp.isfinite(rows)):
         raise ValueError(
             f"`direc` must be a finite array of shape {(space.n, space.n)}; "

@@ -1,6 +1,7 @@
 """RMSProp."""
 
 from dataclasses import dataclass
+from sys import float_info
 
 from .._parts import checks
 from .._parts.updates.update_rule import Recipe
@@ -15,7 +16,8 @@ class RMSPropOptions(FirstOrderOptions):
 
     def recipe(self) -> Recipe:
         return Recipe(
-            rho=checks.fraction("rho", self.rho), epsilon=checks.number("epsilon", self.epsilon, 0)
+            rho=checks.fraction("rho", self.rho),
+            epsilon=checks.number("epsilon", self.epsilon, 0, float_info.max),
         )
 
 

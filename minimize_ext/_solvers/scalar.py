@@ -58,6 +58,8 @@ class ScalarSolver:
 
     spec: ClassVar[Spec]
     default_maxiter = 500
+    least_nit = 0
+    """Iterations that are made whatever `maxiter` is, as there is no point without them."""
     success_message = Cause.CONVERGED.value
     xtol: float | None = None
     xatol: float | None = None
@@ -203,6 +205,9 @@ class Golden(Brent):
     )
     default_maxiter = 5000
 
+    def __init__(self, *given: Any, xtol: float | None = None) -> None:
+        super().__init__(*given, xtol=checks.tolerance("xtol", xtol))  # SciPy's Brent is stricter
+
     def narrow(self, bracket: Bracket, rtol: float, atol: float) -> Bracket:
         return golden_section(self.objective.trial, bracket, rtol, atol)
 
@@ -237,10 +242,11 @@ class Bounded(ScalarSolver):
     )
 
     success_message = "Solution found."
+    least_nit = 1
 
     def __init__(self, *given: Any, xatol: float | None = None) -> None:
         super().__init__(*given)
-        self.xatol = checks.number("xatol", xatol, 0)
+        self.xatol = checks.tolerance("xatol", xatol)
         if not (isfinite(self.low) and isfinite(self.high)):
             raise ValueError(
                 "Optimization bounds must be finite scalars. The `bounds` parameter is mandatory "

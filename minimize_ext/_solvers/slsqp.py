@@ -49,7 +49,8 @@ class SLSQPOptions(Options):
     iprint: int = 1
 
     def __post_init__(self) -> None:
-        self.ftol = checks.number("ftol", self.ftol, 0)
+        ftol = checks.number("ftol", self.ftol)
+        self.ftol = ftol and abs(ftol)  # SciPy's ignores the sign
 
     def tolerances(self) -> Tolerances:
         return tolerances(None, inf, ("ftol", self.ftol, lambda *step: abs(decrease(*step))))

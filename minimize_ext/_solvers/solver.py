@@ -94,7 +94,9 @@ class SearchOptions(Options):
     c2: float | None = None
 
     def __post_init__(self) -> None:
-        self.gtol, self.norm = checks.number("gtol", self.gtol, 0), checks.number("norm", self.norm)
+        self.gtol, self.norm = checks.tolerance("gtol", self.gtol), checks.number("norm", self.norm)
+        if not self.norm:
+            raise ValueError("`norm` must be the order of a norm, such as 2 or inf, not 0.")
 
     def tolerances(self) -> Tolerances:
         return tolerances(self.gtol, self.norm, needs_gtol=True)

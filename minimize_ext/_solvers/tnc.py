@@ -39,6 +39,8 @@ class TNCOptions(Options):
         for name in ("gtol", "ftol", "xtol", "maxCGit", "eta", "stepmx", "accuracy"):
             value = checks.number(name, getattr(self, name))
             setattr(self, name, None if value is None or value < 0 else value)
+        for name in ("minfev", "rescale", "mesg_num"):
+            checks.number(name, getattr(self, name))
 
     def tolerances(self) -> Tolerances:
         def scaled_step(space: Space, before: Array, _: float, x: Array, __: float) -> Scalar:
@@ -111,11 +113,14 @@ class TNC(NewtonSearch):
         self.may_factorise = options.maxCGit is None
         if options.accuracy:
             self.objective.coarsen(checks.fraction("accuracy", options.accuracy))
+        offset = checks.array("offset", options.offset, self.space)
+        if offset is not None and tuple(offset.shape) not in ((0,), (self.space.n,)):
+            raise ValueError(f"`offset` must hold {self.space.n} numbers.")
         self.weights = None if options.scale is None else self._as_scale(options.scale) ** 2
 
     def _as_scale(self, values: Any) -> Array:
         space = self.space
-        scale = abs(space.asarray(values))
+        scale = abs(checks.array("scale", values, space))
         if tuple(scale.shape) != (space.n,) or not space.xp.all((scale > 0) & (scale < inf)):
             raise ValueError(
                 f"`scale` must hold {space.n} finite numbers other than zero. To fix a variable, "

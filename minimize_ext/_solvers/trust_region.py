@@ -71,7 +71,7 @@ class TrustOptions(Options):
         self.subproblem_maxiter = checks.count("subproblem_maxiter", self.subproblem_maxiter, 1)
 
     def tolerances(self) -> Tolerances:
-        return tolerances(checks.number("gtol", self.gtol, 0), 2, needs_gtol=True)
+        return tolerances(checks.tolerance("gtol", self.gtol), 2, needs_gtol=True)
 
 
 class TrustRegion(Solver):

@@ -29,9 +29,11 @@ class Wolfe(NamedTuple):
         """These conditions with the user's constants. As in SciPy, a given `c2` is two-sided."""
         if c1 is None and c2 is None:
             return self
+        c1 = self.c1 if c1 is None else checks.number("c1", c1)
+        own_c2 = self.c2 if c1 < self.c2 else (1 + c1) / 2  # our default yields to the user's c1
         chosen = self._replace(
-            c1=self.c1 if c1 is None else checks.number("c1", c1),
-            c2=self.c2 if c2 is None else checks.number("c2", c2),
+            c1=c1,
+            c2=own_c2 if c2 is None else checks.number("c2", c2),
             strong=self.strong or c2 is not None,
         )
         if not 0 < chosen.c1 < chosen.c2 < 1:
