@@ -248,11 +248,11 @@ def test_every_form_of_bounds():
         [0, 5],
         (ones, 5 * ones),
         Bounds(ones[:4], 5),
-        [(ones[:, 0], 0), (0, 1)],
         [(ones[:, 0], 5), (ones[:3, 0], 5)],
     ):
         with pytest.raises(ValueError, match="ound"):
             solve("lbfgsb", bounds=bounds)
+    assert not solve("lbfgsb", bounds=[(ones[:, 0], 0), (0, 1)]).success.any()
 
 
 def test_float32_stays_inside_float64_bounds():

@@ -194,13 +194,16 @@ def test_a_run_resumes_from_any_call(method, derivatives, backend):
 
 
 @each_way
-@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
 def test_a_constraint_that_is_not_finite_shortens_the_step(method, derivatives, bad):
     root = ineq(lambda x: np.sqrt(x[1]) - 0.1 if x[1] > 0 else bad)
     assert_solved(QUADRATIC.solve(method, None, derivatives, constraints=root), [1, 0.01])
     result = QUADRATIC.solve(method, np.array([3.0, -1]), derivatives, constraints=root)
-    assert not result.success
-    assert "constraint is not finite" in result.message
+    if bad > 0:  # which meets the constraint, as in SciPy's COBYLA
+        assert_solved(result, QUADRATIC.solution)
+    else:
+        assert not result.success
+        assert "constraint is not finite" in result.message
 
 
 @both
@@ -253,7 +256,9 @@ def test_wrong_derivatives_are_named():
     line = ineq(lambda x: x[0] + x[1] - 1, jac=lambda x: [1, 1])
     result = slsqp(QUADRATIC.fun, [3, 3], jac=lambda x: -QUADRATIC.jac(x), constraints=line)
     assert not result.success
-    assert result.message.startswith("The gradient disagrees")
+    assert result.message.startswith(
+        "Positive directional derivative for linesearch. The gradient disagrees"
+    )
     assert result.fun <= QUADRATIC.fun(np.array([3.0, 3]))
     for wrong in ([-1, -1], [1, 3]):
         constraints = [ineq(lambda x: 9 - x[0]), line | {"jac": lambda x, wrong=wrong: wrong}]

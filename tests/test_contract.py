@@ -253,7 +253,7 @@ def test_every_form_of_bounds(method):
     assert_allclose(clean.x, [1, 0], atol=1e-3)
     for bounds in ([(0, 5)], np.array([[0, 5], [0, 5]]), Bounds(0, 5), Bounds([0, 0], 5)):
         assert_same_run(clean, QUADRATIC.solve(method, bounds=bounds))
-    for bounds in ([(1, 0), (0, 5)], [(0, 5)] * 3, [(0, np.nan)], [0, 5, 6]):
+    for bounds in ([(1, 0), (0, 5)], [(0, 5)] * 3, [(np.inf, np.nan)], [0, 5, 6]):
         with pytest.raises(ValueError, match="ound"):
             QUADRATIC.solve(method, bounds=bounds)
 

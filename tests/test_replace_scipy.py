@@ -4,6 +4,7 @@ import inspect
 import threading
 import warnings
 from collections import Counter
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -16,6 +17,7 @@ from scipy.optimize import minimize, rosen, rosen_der, rosen_hess
 
 from minimize_ext import lbfgsb, nelder_mead, powell, replace_scipy, slsqp
 from minimize_ext._front import method as method_module
+from minimize_ext._front import scalar as scalar_module
 from minimize_ext._front.result import method_name
 from minimize_ext._front.scalar import SCALAR_METHODS
 
@@ -187,6 +189,75 @@ def test_fmin_l_bfgs_b(arguments, ran):
     assert ours[1] == pytest.approx(theirs[1])
     assert ours[2].keys() == theirs[2].keys()
     assert ours[2]["warnflag"] == 0
+
+
+def shifted(x, a, b):
+    return np.sum((x - a - b) ** 2) + 1
+
+
+def shifted_slope(x, a, b):
+    return 2 * (x - a - b)
+
+
+def room(x, a, b):
+    return a + b - 1 - x[0]
+
+
+OLDER_CALLS = [
+    ("fmin_cg", {"x0": X0, "disp": 0}),
+    ("fmin_bfgs", {"x0": X0, "disp": 0}),
+    ("fmin_ncg", {"x0": X0, "fprime": shifted_slope, "disp": 0}),
+    ("fmin_l_bfgs_b", {"x0": X0, "approx_grad": True}),
+    ("fmin_tnc", {"x0": X0, "fprime": shifted_slope, "disp": 0, "bounds": [(0, 1), (0, None)]}),
+    ("fmin_tnc", {"x0": X0, "approx_grad": 1, "messages": 0, "pgtol": 1e-6, "fmin": 1}),
+    ("fmin_slsqp", {"x0": X0, "ieqcons": [room], "iprint": 0, "bounds": [(0, 9), (0, 1)]}),
+    ("fmin_slsqp", {"x0": X0, "eqcons": [room], "disp": 0, "full_output": 1, "acc": 1e-9}),
+    ("fmin_slsqp", {"x0": X0, "f_eqcons": room, "fprime_eqcons": lambda *_: [-1, 0], "disp": 0}),
+    ("fmin_slsqp", {"x0": X0, "f_ieqcons": room, "fprime": shifted_slope, "iter": 9, "disp": 0}),
+    ("fmin_cobyla", {"x0": X0, "cons": room, "rhoend": 1e-6, "maxfun": 500}),
+    ("fmin_cobyla", {"x0": X0, "cons": [room], "consargs": (1, 2.5), "rhoend": 1e-8}),
+    ("fminbound", {"x1": 0, "x2": 5}),
+    ("fminbound", {"x1": 0, "x2": 2, "full_output": 1, "xtol": 1e-7, "maxfun": 99}),
+    ("brent", {}),
+    ("brent", {"brack": (0, 2, 9), "full_output": 1, "tol": 1e-6, "maxiter": 99}),
+    ("golden", {}),
+    ("golden", {"brack": (0, 2), "full_output": 1, "tol": 1e-6, "maxiter": 99}),
+]
+
+
+@pytest.mark.parametrize(("function", "arguments"), OLDER_CALLS)
+def test_the_older_functions_unpack_any_args(function, arguments, ran, monkeypatch, capsys):
+    call, solve = partial(getattr(so, function), shifted, **arguments), scalar_module.solve_scalar
+    monkeypatch.setattr(scalar_module, "solve_scalar", lambda *a: ran.update("s") or solve(*a))
+    theirs = call(args=(1, 2))
+    assert not ran
+    for args in ((1, 2), [1, 2], np.array([1, 2])):
+        with replace_scipy():
+            ours = call(args=args)
+        assert type(ours) is type(theirs)
+        pairs = [*zip(ours, theirs, strict=True)] if type(ours) is tuple else [(ours, theirs)]
+        assert_allclose(*pairs[0], atol=1e-3)
+        for mine, other in pairs:
+            assert np.shape(mine) == np.shape(other)
+            assert np.asarray(mine).dtype.kind == np.asarray(other).dtype.kind
+    assert ran.total() == 3
+    assert not capsys.readouterr().out
+
+
+def test_the_order_of_counts_and_status():
+    with replace_scipy():
+        assert so.fminbound(np.cos, 0, 5, maxfun=3, full_output=1, disp=0)[2:] == (1, 3)
+        assert so.fmin_tnc(rosen, X0, rosen_der, maxfun=4)[1:] == (4, 3)
+        assert so.fmin_slsqp(rosen, X0, iter=2, full_output=1, disp=0)[2:4] == (2, 9)
+        *_, nit, nfev = so.brent(np.cos, maxiter=2, full_output=1)
+        assert nit == 2 < nfev
+
+
+@pytest.mark.parametrize("function", [so.brent, so.golden])
+def test_no_bracket_is_an_error_where_there_is_no_status(function):
+    for context in (nullcontext, replace_scipy):
+        with context(), pytest.raises(RuntimeError, match="valid bracket"):
+            function(lambda x: 1.0)
 
 
 # Callers that take a method

@@ -42,6 +42,10 @@ _SINGLE_RUN_OPTIONS = (
     *("initial_simplex", "line_search", "noise", "data", "batch_size", "epochs", "rng"),
 )
 _DIFFERENCE_OPTIONS = ("diff", "eps", "finite_diff_rel_step")
+_NO_ROOM = (
+    "The `bounds` hold no point: an upper bound is less than the lower one, or both are the same "
+    "infinity. Check what they were computed from."
+)
 
 
 def minimize_batch(
@@ -105,7 +109,7 @@ def minimize_batch(
 
     with space.active(), ExitStack() as cleanup:
         op = columns_of(space)
-        box = batch_box(op, bounds, size)
+        box, usable = batch_box(op, bounds, x, spec.residuals)
         x = project(op, op.transpose(x), *limits_of(box))
         args = args if isinstance(args, tuple) else (args,)
         data = data_rows(op, data, size)
@@ -125,6 +129,9 @@ def minimize_batch(
             objective = objective_type(functions, x, box, differences, maxfev, spec.gradient)
             solver = solver_type.suited_to(own)(own, objective, x)
             groups = [BatchTermination(solver, own.tolerances())]
+            if usable is not None:
+                objective.usable = usable
+                groups[0].stop(~usable, Cause.INFEASIBLE)
             del solver, objective
             result = _make_result(
                 spec, BatchRun(maxiter, run_options.maxtime, on_finish).drive(groups)
@@ -175,6 +182,7 @@ def _make_functions(
 def _make_result(spec: Spec, group: BatchTermination) -> OptimizeResult:
     op, solver, verdict = group.op, group.solver, group.standing
     ended_by = {cause: verdict == code for cause, code in CODES.items()}
+    messages = {Cause.INFEASIBLE: _NO_ROOM, **({} if spec.scipy_name else spec.messages)}
     status, lines = op.xp.zeros_like(verdict), []
     for (cause, mask), count in zip(ended_by.items(), op.count(*ended_by.values()), strict=True):
         if count:
@@ -182,7 +190,9 @@ def _make_result(spec: Spec, group: BatchTermination) -> OptimizeResult:
             where = ""
             if cause is not Cause.CONVERGED:
                 where = f", first in row {int(op.indices(mask)[0])}"
-            lines.append(f"{count} of {verdict.shape[0]}{where}: {cause.value}")
+            lines.append(
+                f"{count} of {verdict.shape[0]}{where}: {messages.get(cause, cause.value)}"
+            )
     fields = {"success": group.succeeded, "status": status, "fun": solver.f}
     fields |= {"x": solver.x, "nit": group.nit, "nfev": solver.objective.nfev} | solver.fields()
     arrays = {name: op.transpose(value) for name, value in fields.items()}

@@ -1,6 +1,6 @@
 """A batch's starts, bounds and data, from the forms that people give them in."""
 
-from math import inf
+from math import inf, nan
 from typing import Any
 
 import array_api_compat
@@ -10,8 +10,9 @@ from scipy.optimize import Bounds
 from .._parts.arrays import Array, space_of
 from .._parts.arrays.columns import Columns
 from .._parts.box import Box
+from .._parts.checks import unmasked
 from .._run.returns import as_own_array
-from .inputs import is_foreign, make_box, start_vector
+from .inputs import is_empty, is_foreign, make_box, refuse_transposed, start_vector
 
 _BOUNDS_ADVICE = (
     "`bounds` must be a (lower, upper) pair for each variable, whose limits are numbers or have an "
@@ -21,7 +22,7 @@ _BOUNDS_ADVICE = (
 
 def start_rows(x0: Any, xp: Any) -> Array:
     """A new (B, n) float32 or float64 array, in the library `xp` or else in that of `x0`."""
-    x0 = x0 if is_foreign(x0) else np.asarray(x0)
+    x0 = x0 if is_foreign(x0) else np.asarray(unmasked(x0))
     shape = tuple(x0.shape)
     if len(shape) != 2:
         raise ValueError(
@@ -46,25 +47,32 @@ def data_rows(op: Columns, data: Any, size: int) -> tuple[Array, ...]:
                 f"`data[{k}]` has shape {tuple(array.shape)}, but needs a row for each of the "
                 f"{size} problems. What all problems share goes in `args`."
             )
-        arrays.append(array if op.on_host else op.xp.asarray(array, device=op.device))
+        arrays.append(array if op.on_host else op.xp.asarray(unmasked(array), device=op.device))
     return tuple(arrays)
 
 
-def batch_box(op: Columns, bounds: Any, size: int) -> Box | None:
-    """The bounds as (n, B) arrays, or None if they bound nothing."""
-    xp, sides = op.xp, _own_sides(op, bounds)
+def batch_box(op: Columns, bounds: Any, x0: Array, fit: bool) -> tuple[Box | None, Array | None]:
+    """The bounds as (n, B) arrays, and which problems' own bounds hold a point, unless all do."""
+    xp, sides, size = op.xp, _own_sides(op, bounds), x0.shape[0]
     if sides is None:
         box = make_box(op.single, bounds)
-        return box and Box(*(xp.broadcast_to(side[:, None], (op.n, size)) for side in box))
+        if box is None:
+            return None, None
+        refuse_transposed(op, bounds, x0, fit)
+        return Box(*(xp.broadcast_to(side[:, None], (op.n, size)) for side in box)), None
     try:
-        flat = [xp.reshape(xp.broadcast_to(side, (size, op.n)), (-1,)) for side in sides]
+        sides = [xp.broadcast_to(side, (size, op.n)) for side in sides]
     except (ValueError, RuntimeError):
         shapes = " and ".join(str(tuple(side.shape)) for side in sides)
         raise ValueError(
             f"The bounds have shapes {shapes}, but `x0` has shape {(size, op.n)}."
         ) from None
-    box = make_box(space_of(op.zeros(size * op.n)), xp.stack(flat, axis=1))
-    return box and Box(*(op.transpose(xp.reshape(side, (size, op.n))) for side in box))
+    pairs, usable = xp.stack(sides, axis=-1), None
+    if xp.any(empty := is_empty(*sides)):
+        usable = ~xp.any(empty, axis=1)
+        pairs = xp.where(usable[:, None, None], pairs, xp.full_like(pairs, nan))
+    box = make_box(space_of(op.zeros(size * op.n)), xp.reshape(pairs, (-1, 2)))
+    return box and Box(*(op.transpose(xp.reshape(side, (size, op.n))) for side in box)), usable
 
 
 def _own_sides(op: Columns, bounds: Any) -> list[Array] | None:
@@ -74,7 +82,7 @@ def _own_sides(op: Columns, bounds: Any) -> list[Array] | None:
         if is_foreign(values):
             values = as_own_array(op, values, "`bounds`")
         else:
-            values = np.asarray(missing if values is None else values)
+            values = np.asarray(missing if values is None else unmasked(values))
             if values.dtype == object:
                 values = np.where(np.equal(values, np.array(None)), missing, values).astype(float)
         return op.xp.asarray(values, dtype=op.xp.float64, device=op.device)

@@ -12,18 +12,17 @@ from .._parts.measure.differences import SCHEMES
 from .._parts.problem import Problem
 from .._run.constraints import Block, LinearBlock, StackedConstraints, on_host
 from .._solvers.solver import Spec
+from .inputs import unpacked
 from .warn import warn
 
 _FORMS = (Mapping, LinearConstraint, NonlinearConstraint)
 _KEYS = ("type", "fun", "jac", "args")
 
 
-def make_constraints(problem: Problem, spec: Spec, constraints: Any) -> StackedConstraints | None:
-    """One or several dicts, `LinearConstraint` or `NonlinearConstraint`; None if there are none."""
-    if constraints is None:
-        return None
-    if isinstance(constraints, _FORMS) or not isinstance(constraints, Iterable):
-        constraints = [constraints] if constraints else []
+def make_constraints(
+    problem: Problem, spec: Spec, constraints: Iterable[Any]
+) -> StackedConstraints | None:
+    """From dicts, `LinearConstraint`s and `NonlinearConstraint`s; None if there are none."""
     blocks = [
         _make_block(problem, spec, f"Constraint {number}", given)
         for number, given in enumerate(constraints)
@@ -64,8 +63,7 @@ def _from_dict(problem: Problem, name: str, given: Mapping[str, Any]) -> Block:
             f"{name} has the unknown keys {unknown}. The known ones are {list(_KEYS)}.",
             OptimizeWarning,
         )
-    args = given.get("args", ())
-    args = tuple(args) if isinstance(args, Iterable) and not isinstance(args, str) else (args,)
+    args = unpacked(given.get("args", ()))
     limits = np.zeros(1), np.array([0.0 if kind == "eq" else inf])
     return _nonlinear(problem, name, given["fun"], given.get("jac"), args, limits, None)
 
@@ -92,10 +90,11 @@ def _limits(problem: Problem, name: str, given: Any) -> tuple[np.ndarray, np.nda
         on_host(problem.space, side, f"A limit of {name}").astype(float).ravel()
         for side in (given.lb, given.ub)
     )
+    lower, upper = np.fmax(lower, -inf), np.fmin(upper, inf)  # NaN is no limit
     if 1 not in (lower.size, upper.size) and lower.size != upper.size:
         raise ValueError(f"{name} has {lower.size} lower limits, but {upper.size} upper limits.")
     if not ((lower <= upper) & (lower < inf) & (upper > -inf)).all():
-        raise ValueError(f"{name} has an upper limit below its lower limit, or a limit is NaN.")
+        raise ValueError(f"{name} has an upper limit below its lower limit.")
     return lower, upper
 
 

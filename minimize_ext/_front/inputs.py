@@ -1,5 +1,6 @@
-"""The start and the bounds, from the forms that people give them in."""
+"""The start, the bounds and other arguments, from the forms that people give them in."""
 
+from collections.abc import Iterable, Mapping
 from itertools import repeat
 from math import inf
 from operator import is_
@@ -7,14 +8,20 @@ from typing import Any
 
 import array_api_compat
 import numpy as np
-from scipy.optimize import Bounds
+from scipy.optimize import Bounds, OptimizeWarning
 
 from .._parts.arrays import Array, Space
 from .._parts.box import Box
+from .._parts.checks import unmasked
 from .._run.returns import GPU_ADVICE
+from .warn import warn
 
 # From this length on, a limit that is the same for all variables is not stored for each.
 _BROADCAST_FROM = 10_000
+_TWO_FORMS = (
+    "A sequence is read as a (lower, upper) pair for each variable. To give all the lower limits "
+    "and then all the upper ones, as for `least_squares`, write `Bounds(lower, upper)`."
+)
 
 
 def is_foreign(value: Any) -> bool:
@@ -22,6 +29,26 @@ def is_foreign(value: Any) -> bool:
     return not isinstance(value, np.ndarray | np.generic) and array_api_compat.is_array_api_obj(
         value
     )
+
+
+def as_number(value: Any) -> float:
+    """A number, or an array of one in any library, as a float."""
+    value = unmasked(value)
+    return float(value.item() if getattr(value, "ndim", 0) else value)
+
+
+def unpacked(items: Any) -> tuple[Any, ...]:
+    """What `*items` would give. Anything that is no sequence is the one item."""
+    return tuple(items) if isinstance(items, Iterable) and not isinstance(items, str) else (items,)
+
+
+def each_constraint(constraints: Any) -> tuple[Any, ...]:
+    """From None, one constraint, or any sequence or array of them."""
+    if isinstance(constraints, np.ndarray):
+        return tuple(constraints.flat)
+    if not constraints:
+        return ()
+    return (constraints,) if isinstance(constraints, Mapping) else unpacked(constraints)
 
 
 def start_vector(x0: Any, xp: Any = None) -> Array:
@@ -51,7 +78,7 @@ def start_vector(x0: Any, xp: Any = None) -> Array:
 
 
 def _host_numbers(x0: Any) -> np.ndarray:
-    array = np.asarray(x0)
+    array = np.asarray(unmasked(x0))
     if array.dtype.kind == "c" or (array.dtype.kind == "f" and array.dtype.itemsize <= 8):
         return array.astype(array.dtype.newbyteorder("="), copy=False)  # FITS data is big-endian
     try:
@@ -73,17 +100,51 @@ def make_box(space: Space, bounds: Any) -> Box | None:
     lower, upper = _limit(space, sides[0], -inf), _limit(space, sides[1], inf)
     # `count_nonzero` costs NumPy a fifth of what `any` does.
     roomy = lower < upper
-    if xp.count_nonzero(roomy) < roomy.shape[0] and xp.any(
-        ~roomy & ((lower != upper) | xp.isinf(lower))
-    ):
-        raise ValueError(
-            "An upper bound is less than the corresponding lower bound, or a bound is NaN."
-        )
+    if xp.count_nonzero(roomy) < roomy.shape[0]:
+        # NaN is no bound: NumPy makes it of None.
+        lower = xp.where(xp.isnan(lower), xp.full_like(lower, -inf), lower)
+        upper = xp.where(xp.isnan(upper), xp.full_like(upper, inf), upper)
+        if xp.any(is_empty(lower, upper)):
+            raise ValueError(
+                f"An upper bound is less than the corresponding lower bound. {_TWO_FORMS}"
+            )
     if not (xp.count_nonzero(lower > -inf) or xp.count_nonzero(upper < inf)):
         return None
     if lower.dtype != space.dtype or upper.dtype != space.dtype:
         lower, upper = _round_inwards(space, lower, upper)
     return Box(_spread(space, lower), _spread(space, upper))
+
+
+def is_empty(lower: Array, upper: Array) -> Array:
+    """Whether each pair of limits leaves no number between them."""
+    return (lower > upper) | (lower == inf) | (upper == -inf)
+
+
+def refuse_transposed(space: Space, bounds: Any, x0: Array, fit: bool) -> None:
+    """For two variables, the `(lower, upper)` of `least_squares` looks like a pair for each.
+
+    The start tells them apart if it lies only in the first box. But SciPy's `minimize` allows a
+    start outside the bounds, so what is written as it shows pairs, with tuples, is read as pairs.
+    """
+    if space.n != 2 or not isinstance(bounds, (tuple, list) if fit else tuple) or len(bounds) != 2:
+        return
+    as_pairs = isinstance(bounds[0], tuple) and isinstance(bounds[1], tuple)
+    if as_pairs and not (fit and isinstance(bounds, tuple)):
+        return
+    if any(limit is None for side in bounds for limit in side):  # `least_squares` takes no None
+        return
+    first, second = (np.array([*map(as_number, side)]) for side in bounds)
+    x, (lower, upper) = space.to_host(x0), np.transpose([first, second])
+    if not ((x < lower) | (x > upper)).any() or ((x < first) | (x > second)).any():
+        return
+    message = (
+        f"`x0` is outside `bounds` read as a pair for each variable, which is {lower} <= x <= "
+        f"{upper}, but inside them read as (lower, upper), which is {first} <= x <= {second}. "
+        f"{_TWO_FORMS}"
+    )
+    if not as_pairs:
+        raise ValueError(message)
+    warn(message, OptimizeWarning)
 
 
 def _split_pairs(bounds: Any, n: int) -> tuple[Any, Any] | None:
@@ -93,7 +154,7 @@ def _split_pairs(bounds: Any, n: int) -> tuple[Any, Any] | None:
             raise ValueError(f"{advice} It has shape {tuple(bounds.shape)}.")
         if isinstance(bounds, np.ndarray) and bounds.dtype == object:
             return _split_pairs(bounds.reshape(-1, 2).tolist(), n)
-        bounds = bounds if is_foreign(bounds) else np.asarray(bounds)  # a data frame, say
+        bounds = bounds if is_foreign(bounds) else np.asarray(unmasked(bounds))  # a data frame, say
         return bounds[..., 0], bounds[..., 1]
     try:
         pairs = bounds if isinstance(bounds, list) else list(bounds)
@@ -127,7 +188,7 @@ def _limit(space: Space, values: Any, missing: float) -> Array:
 
 def _host_limit(values: Any, missing: float) -> np.ndarray:
     if isinstance(values, np.ndarray):
-        if values.dtype == object:
+        if (values := unmasked(values)).dtype == object:
             values = [missing if value is None else value for value in values.flat]
     elif not isinstance(values, list):
         if array_api_compat.is_cupy_array(values):

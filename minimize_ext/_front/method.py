@@ -9,6 +9,7 @@ from typing import Any
 from scipy.optimize import OptimizeResult
 
 from .._solvers.solver import Solver, Spec
+from .inputs import each_constraint
 from .options import all_options
 from .solve import solve
 
@@ -53,6 +54,8 @@ class Method:
         callback: Callable[..., Any] | None = None,
         **options: Any,
     ) -> OptimizeResult:
+        if type(constraints) is not tuple:
+            constraints = each_constraint(constraints)
         return solve(
             self.solver, fun, x0, args, jac, hess, hessp, bounds, constraints, callback, options
         )

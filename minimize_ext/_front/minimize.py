@@ -6,6 +6,7 @@ from typing import Any
 import scipy.optimize
 from scipy.optimize import OptimizeResult
 
+from .inputs import each_constraint
 from .method import Method
 from .methods import METHODS, bfgs, find_method, lbfgsb, slsqp
 
@@ -34,6 +35,7 @@ def minimize(
     method is handed to SciPy.
     """
     if method is None:
+        constraints = each_constraint(constraints)
         method = slsqp if constraints else bfgs if bounds is None else lbfgsb
     elif isinstance(method, str):
         method = find_method(method) or _scipy_only(method)

@@ -16,7 +16,7 @@ from .._parts.batch.distinct import APART, distinct_minima
 from .._parts.stop import Cause
 from .._run.workers import open_workers
 from .batch import minimize_batch
-from .inputs import start_vector
+from .inputs import each_constraint, start_vector
 from .method import Method
 from .methods import find_method
 from .starts import LocalSearch, Score, draw_candidates, search_box
@@ -81,6 +81,7 @@ def multistart(
     for name in ("resume", "checkpoint"):
         if options.get(name) is not None:
             raise ValueError(f"The option `{name}` is for a single search, not for `multistart`.")
+    constraints = each_constraint(constraints)
     if vectorized and (constraints or hess or hessp or workers not in (None, 1)):
         raise ValueError("`constraints`, `hess`, `hessp` and `workers` need vectorized=False.")
     show, maxtime = options.pop("disp", False), checks.number("maxtime", options.get("maxtime"), 0)

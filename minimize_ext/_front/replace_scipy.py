@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import scipy.optimize
 
+from .._parts.checks import unmasked
 from . import fmin
 from .methods import find_method
 from .minimize import minimize
@@ -27,10 +28,10 @@ _undo = ExitStack()
 def replace_scipy() -> Iterator[None]:
     """Within this context, SciPy's method strings run this package's methods.
 
-    It covers `scipy.optimize.minimize` and `minimize_scalar`, and the older `fmin`, `fmin_powell`,
-    `fmin_cg`, `fmin_bfgs`, `fmin_ncg` and `fmin_l_bfgs_b`, however and whenever they were imported.
-    So it reaches libraries that call SciPy for you. Methods that this package lacks, and methods
-    given as callables, run as before.
+    It covers `scipy.optimize.minimize` and `minimize_scalar`, and the older `fmin`, every
+    `fmin_*`, `fminbound`, `brent` and `golden`, however and whenever they were imported. So it
+    reaches libraries that call SciPy for you. Methods that this package lacks, and methods given as
+    callables, run as before.
 
     It holds for all threads of this process, may be nested, and restores SciPy when the last
     block ends.
@@ -60,7 +61,7 @@ def _minimize(original: Callable[..., Any], given: dict[str, Any]) -> Any:
     method = given.get("method")
     # Only a namesake equals a string, and only SciPy's spelling of its name.
     if method is None or (isinstance(method, str) and find_method(method) == method):
-        given["x0"] = np.asarray(given["x0"])  # as SciPy does, whatever its library
+        given["x0"] = np.asarray(unmasked(given["x0"]))  # as SciPy does, whatever its library
         return minimize(**given)
     return original(**given)
 

@@ -19,7 +19,6 @@ SNAPSHOT = "_snapshot"
 def label_run(solver: Solver, constraints: Any, options: dict[str, Any]) -> dict[str, Any]:
     """What a snapshot says of the problem and of the `options` that steer its run."""
     space, box = solver.space, solver.box
-    several = isinstance(constraints, (list, tuple))
     plain, functions = {}, []
     for name, value in options.items():
         if is_plain(value):
@@ -32,7 +31,7 @@ def label_run(solver: Solver, constraints: Any, options: dict[str, Any]) -> dict
         "n": space.n,
         "bits": 64 if space.eps < 1e-10 else 32,
         "bounds": None if box is None else list(box),
-        "n_constraints": len(constraints) if several else int(bool(constraints)),
+        "n_constraints": len(constraints),
         "options": plain,
         "functions": functions,
     }
@@ -55,9 +54,8 @@ def make_result(run: Run, stop: Stop) -> OptimizeResult:
         and not f <= objective.best_f
     ):
         x, f, g = objective.best_x, objective.best_f, objective.best_g  # type: ignore[assignment]
-    usual = stop.message == cause.value
     result = OptimizeResult(
-        message=spec.messages.get(cause, stop.message) if usual else stop.message,
+        message=spec.message(stop),
         success=cause is Cause.CONVERGED,
         status=spec.status.get(cause, STATUS[cause]) if stop.status is None else stop.status,
         fun=f,

@@ -11,6 +11,7 @@ from .._parts import checks
 from .._parts.stop import Stop
 from .._run.scalar_objective import ONE, ScalarObjective
 from .._solvers.solver import STATUS
+from .inputs import as_number
 from .options import checked_tol, solver_options, warn_unknown
 from .result import print_summary
 from .warn import warn
@@ -56,10 +57,7 @@ def solve_scalar(
         status, message = 0, solver.success_message
     except Stop as stop:
         x, f = objective.best_x, objective.best_f if objective.best_f < inf else nan
-        cause, message = stop.cause, stop.message
-        status = spec.status.get(cause, STATUS[cause])
-        if message == cause.value:
-            message = spec.messages.get(cause, message)
+        status, message = spec.status.get(stop.cause, STATUS[stop.cause]), spec.message(stop)
     shape = objective.shape
     result = OptimizeResult(
         message=message,
@@ -93,15 +91,9 @@ def _sort_options(solver_type: Any, given: dict[str, Any]) -> tuple[Any, ...]:
     )
 
 
-def _number(value: Any) -> float:
-    """A number, or an array of one in any library, as a float."""
-    value = checks.unmasked(value)
-    return float(value.item() if getattr(value, "ndim", 0) else value)
-
-
 def _checked_bracket(bracket: Any) -> list[float]:
     try:
-        points = [_number(point) for point in bracket]
+        points = [as_number(point) for point in bracket]
     except (TypeError, ValueError):
         points = []
     if len(points) not in (2, 3) or not all(map(isfinite, points)) or points[0] == points[-1]:
@@ -119,7 +111,7 @@ def _checked_bracket(bracket: Any) -> list[float]:
 def _checked_bounds(bounds: Any) -> tuple[float, float]:
     try:
         low, high = (bounds.lb, bounds.ub) if isinstance(bounds, Bounds) else bounds
-        low, high = (nan if side is None else _number(side) for side in (low, high))
+        low, high = (nan if side is None else as_number(side) for side in (low, high))
         low, high = -inf if isnan(low) else low, inf if isnan(high) else high
     except (TypeError, ValueError):
         low = high = nan

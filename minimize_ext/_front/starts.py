@@ -11,8 +11,8 @@ from scipy.optimize import Bounds, OptimizeResult
 
 from .._parts import checks
 from .._parts.arrays import Array, Space, space_of
-from .._run.returns import as_real, split_pair
-from .inputs import is_foreign, make_box, start_vector
+from .._run.returns import as_real, left_out, split_pair
+from .inputs import is_foreign, make_box, refuse_transposed, start_vector
 from .minimize import minimize
 
 # Half of the starts are each the lowest of this many points. That costs fewer calls than a local
@@ -22,6 +22,7 @@ CANDIDATES = 32
 
 def search_box(bounds: Any, x0: Any, xp: Any) -> tuple[Space, Array, Array]:
     """The space to search, which `x0` or else the bounds imply, and its finite limits."""
+    guessed = x0 is not None
     if x0 is None and bounds is not None:
         side = bounds.lb if isinstance(bounds, Bounds) else bounds
         if is_foreign(side) or (isinstance(side, np.ndarray) and side.dtype == np.float32):
@@ -29,10 +30,12 @@ def search_box(bounds: Any, x0: Any, xp: Any) -> tuple[Space, Array, Array]:
         else:
             x0 = np.zeros(len(side))
     if bounds is not None:
-        space = space_of(start_vector(x0, xp))
+        space = space_of(x0 := start_vector(x0, xp))
         with space.active():
             box = make_box(space, bounds)
             if box is not None and space.xp.all(space.xp.isfinite(box.upper - box.lower)):
+                if guessed:
+                    refuse_transposed(space, bounds, x0, False)
                 return space, *box
     raise ValueError("`multistart` needs finite `bounds` on every variable, to draw its starts in.")
 
@@ -84,7 +87,11 @@ class Score:
 
     def _at(self, space: Space, x: Array) -> Array:
         returned = self.fun(space.copy(x), *self.args)
-        value = as_real(space, split_pair(returned)[0] if self.joint else returned, "`fun`")
+        returned = split_pair(returned)[0] if self.joint else returned
+        value = as_real(space, returned, "`fun`")
+        if self.residuals and np.ma.isMaskedArray(returned):
+            mask = left_out(returned, x.shape[0] if self.vectorized else 1)
+            value = space.where(mask.reshape(value.shape), 0.0, value)
         return space.xp.astype(value if value.ndim else value[None], space.dtype, copy=True)
 
 

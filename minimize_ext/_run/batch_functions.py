@@ -5,6 +5,8 @@ from collections.abc import Callable
 from math import prod
 from typing import Any
 
+from numpy.ma import MaskedArray
+
 from .._parts.arrays import Array
 from .._parts.arrays.columns import Columns
 from .returns import as_own_array, as_real, rounding_of
@@ -37,6 +39,8 @@ class BatchFunctions:
         self.outputs = None if residuals else 1
         """How many values `fun` gives for a problem."""
         self.residuals = residuals
+        self.masked: Any = None
+        """What the last call of `fun` returned, if that was a masked array."""
         width = max([op.n, *(prod(array.shape[1:]) for array in data)])
         on_cpu = op.on_host or str(op.device) == "cpu"
         self.block = max((_HOST_BLOCK if on_cpu else _DEVICE_BLOCK) // width, _LEAST_BLOCK)
@@ -98,6 +102,7 @@ class BatchFunctions:
                 f"`fun` must return one value for each of the {count} rows of x, not shape "
                 f"{shape}. Sum with axis=1, and pass arrays with a row for each problem as `data`."
             )
+        self.masked = returned if isinstance(returned, MaskedArray) else None
         if values.dtype != x.dtype:
             self.precision = max(self.precision, rounding_of(op, values))
         values = op.xp.astype(values, x.dtype, copy=True)

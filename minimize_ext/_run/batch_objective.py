@@ -25,6 +25,8 @@ class BatchObjective(PerProblem):
 
     vector = False
     """Whether `fun` gives each problem a vector of values."""
+    usable: Array | None = None
+    """The problems that may be evaluated at all, unless all may."""
 
     per_problem: tuple[str, ...] = (
         "index",
@@ -33,6 +35,7 @@ class BatchObjective(PerProblem):
         "nfev",
         "njev",
         "exhausted",
+        "usable",
         "derivatives",
         "own_scales",
     )
@@ -151,6 +154,10 @@ class BatchObjective(PerProblem):
     def _derivative_shapes(self) -> list[tuple[int, ...]]:
         return [(self.op.n,)]
 
+    def _kept(self, values: Array) -> Array:
+        """The `values` of the call just made, with zero for those that do not count."""
+        return values
+
     def _total(self, values: Array) -> Array:
         return values[:, 0]
 
@@ -161,7 +168,7 @@ class BatchObjective(PerProblem):
 
     def _outputs(self, x: Array) -> Sequence[Array]:
         self.nfev = self.nfev + 1
-        return [self.functions.values(x, self.data).T]
+        return [self._kept(self.functions.values(x, self.data)).T]
 
     def _value(self, x: Array) -> Sequence[Array]:
         return [self._total(self._outputs(x)[0].T)]
@@ -169,6 +176,7 @@ class BatchObjective(PerProblem):
     def _supplied(self, x: Array) -> Sequence[Array]:
         self.nfev, self.njev = self.nfev + 1, self.njev + 1
         values, jacobians = self.functions.with_derivatives(x, self.data)
+        values = self._kept(values)
         return self._total(values), *self._derivatives(values, jacobians)
 
     def _differenced(self, x: Array, ceiling: Array) -> Sequence[Array]:
@@ -193,6 +201,8 @@ class BatchObjective(PerProblem):
 
     def _allow(self, wanted: Array | None) -> Array | None:
         """Those of the `wanted` problems that have a call left."""
+        if self.usable is not None:
+            wanted = self.usable if wanted is None else wanted & self.usable
         if self.maxfev == inf:
             return wanted
         spent = self.nfev >= min(self.maxfev, 2**31 - 1)

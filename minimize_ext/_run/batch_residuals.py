@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from .._parts.arrays import Array
 from .._parts.fitting.fit_point import size_of_terms
 from .._parts.fitting.losses import Loss
 from .batch_objective import BatchObjective
+from .returns import left_out, require_masked
 
 
 class BatchResiduals(BatchObjective):
@@ -21,9 +24,13 @@ class BatchResiduals(BatchObjective):
         super().__init__(*args)
         self.terms = self.largest = self.op.zeros(self.size)
         """The size of the terms that a residual is the difference of, and the largest residual."""
+        self._whole_size, self._masks = self.size, list[np.ndarray]()
+        """Once there is one, the (B, m) mask of each problem's first call. All parts share it."""
 
     @property
-    def residual_count(self) -> int:
+    def residual_count(self) -> Array | int:
+        if self._masks:
+            return (~self._masks[0][self.index]).sum(axis=1, dtype=self.op.dtype)
         return self.functions.outputs or 0
 
     def use_loss(self, loss: Loss | None, scale: float) -> None:
@@ -45,12 +52,24 @@ class BatchResiduals(BatchObjective):
     def _derivative_shapes(self) -> list[tuple[int, ...]]:
         return [(self.op.n,), (self.op.n, self.op.n)]
 
+    def _kept(self, values: Array) -> Array:
+        if (masked := self.functions.masked) is None and not self._masks:
+            return values
+        if not self._masks:
+            self._masks.append(np.zeros((self._whole_size, values.shape[1]), bool))
+        returned, first = values if masked is None else masked, self.nfev == 1
+        self._masks[0][self.index[first]] = left_out(returned, self.size)[first]
+        require_masked(returned, mask := self._masks[0][self.index])
+        return self.op.where(mask, 0.0, values)
+
     def _total(self, values: Array) -> Array:
         if self.loss is None:
             return self.op.squares(values) / 2
         return self.op.xp.sum(self.loss(self.op.xp, values, self.loss_scale).cost, axis=1)
 
     def _derivatives(self, values: Array, jacobians: Array) -> Sequence[Array]:
+        if self._masks:
+            jacobians = self.op.where(self._masks[0][self.index][:, :, None], 0.0, jacobians)
         op, weighted = self.op, jacobians
         if self.loss is not None:
             weighted = jacobians * self.loss(op.xp, values, self.loss_scale).weight[:, :, None]

@@ -6,7 +6,7 @@ functions still get arrays of the problem's own library, device and dtype.
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from math import inf
+from math import inf, isfinite, nan
 from typing import Any
 
 import numpy as np
@@ -67,6 +67,19 @@ class Block:
         self.lower, self.upper = lower, upper
         self.precision = self.space.eps
         self.differences: RowDifferences | None = None
+        self._excused: tuple[np.ndarray, np.ndarray] | None = None
+        """The infinity that each row may take, or NaN, and the value that stands in for it."""
+
+    def excuse_infinities(self, values: np.ndarray) -> None:
+        """A row of the first `values` that is infinite where it has no limit is met.
+
+        The solvers need numbers, so wherever it is infinite it counts as a constant well inside.
+        """
+        lower, upper = self.lower, self.upper
+        excused = np.isinf(values) & ((values == lower) | (values == upper))
+        inside = np.where(values > 0, np.maximum(2 * lower, 0) + 1, np.minimum(2 * upper, 0) - 1)
+        self._excused = np.where(excused, values, nan), np.where(excused, inside, nan)
+        values[excused] = inside[excused]
 
     def use_differences(self, scheme: str | None, relative_step: Any) -> None:
         """What is not given follows the options for the objective's differences."""
@@ -95,14 +108,17 @@ class Block:
         matrix, shape = self._call(self.jac, x.copy()), (len(values), len(x))
         if type(matrix) is not np.ndarray or matrix.dtype is not _FLOAT64:
             matrix = on_host(self.space, matrix, f"{self.name}'s `jac`")
-        if matrix.shape == shape:
+        if matrix.shape == shape and self._excused is None:
             return matrix.copy()
-        if 1 not in shape or matrix.size != shape[0] * shape[1]:
+        if matrix.shape != shape and (1 not in shape or matrix.size != shape[0] * shape[1]):
             raise ValueError(
                 f"{self.name}'s `jac` returned shape {matrix.shape}, but it must be {shape}: "
                 "a row for each value of `fun`, and a column for each variable."
             )
-        return matrix.reshape(shape).copy()
+        matrix = matrix.reshape(shape).copy()
+        if self._excused is not None:
+            matrix[values == self._excused[1]] = 0
+        return matrix
 
     def _call(self, function: Callable[..., Any], spare: np.ndarray) -> Any:
         space = self.space
@@ -112,7 +128,7 @@ class Block:
 
     def _values_at(self, spare: np.ndarray) -> np.ndarray:
         values = self._call(self.fun, spare)
-        if isinstance(values, float):
+        if isinstance(values, float) and self._excused is None:
             return np.array((values,))
         if type(values) is not np.ndarray or values.dtype is not _FLOAT64:
             real = spare.dtype.kind != "c"
@@ -125,7 +141,10 @@ class Block:
             if values.dtype.kind == "f":
                 self.coarsen(float(np.finfo(values.dtype).eps))
             values = values.astype(float if real else complex)
-        return values.flatten()
+        values = values.flatten()
+        if self._excused is not None and len(values) == len(self._excused[0]):
+            return np.where(values.real == self._excused[0], self._excused[1], values)
+        return values
 
     def _values_along_axes(
         self, x: np.ndarray, moved: np.ndarray, indices: Sequence[int]
@@ -176,6 +195,9 @@ class StackedConstraints(Stateful):
                     f"The constraints returned {self.sizes} values at first, but now {sizes}."
                 )
             self._lay_out(sizes)
+            for block, part in zip(self.blocks, parts, strict=True):
+                if isinstance(block, Block) and not isfinite(part.dot(part)):
+                    block.excuse_infinities(part)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def jacobian(self, x: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -303,9 +303,16 @@ class CountedObjective(Stateful):
 
     def _own(self, value: Any) -> Any:
         """A returned value that later calls cannot overwrite."""
-        if isinstance(value, (float, complex)):
+        if isinstance(value, float):
             return value
-        return self.space.copy(as_own_array(self.space, value, "`fun`"))
+        if isinstance(value, complex):
+            return value if self.difference_options.scheme == "cs" else self._as_scalar(value)
+        return self.space.copy(self._as_array(value))
+
+    def _as_array(self, value: Any) -> Array:
+        """Values for differences, which are complex only if the step is."""
+        convert = as_own_array if self.difference_options.scheme == "cs" else as_real
+        return convert(self.space, value, "`fun`")
 
     def _as_rows(self, values: Any, rows: int, x: Array) -> Array:
         """The values at `rows` points, as one array. They keep their own precision."""
@@ -317,7 +324,7 @@ class CountedObjective(Stateful):
             values = xp.asarray(
                 values, device=space.device, dtype=xp.float64 if real else xp.complex128
             )
-        values = as_own_array(space, values, "`fun`")
+        values = self._as_array(values)
         if array_api_compat.size(values) != rows:
             raise ValueError(
                 f"`fun` must return one value for each of {rows} points, not shape "

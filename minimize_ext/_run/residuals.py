@@ -5,6 +5,9 @@ from math import isfinite, sqrt
 from typing import Any
 
 import array_api_compat
+import numpy as np
+from scipy.sparse import eye_array
+from scipy.sparse.linalg import aslinearoperator
 
 from .._parts.arrays import Array, Scalar, Space
 from .._parts.fitting.fit_point import FitPoint, size_of_terms
@@ -14,7 +17,7 @@ from .._parts.measure.differences import Differences
 from .._parts.measure.scales import Scales
 from .._parts.state import stored
 from .objective import CountedObjective
-from .returns import as_own_array, as_real, rounding_of
+from .returns import as_real, left_out, require_masked, rounding_of
 
 # A sparse Jacobian with up to this many entries, zeros included, is quicker to treat as dense.
 _DENSE_UP_TO = 2**15
@@ -34,6 +37,8 @@ class ResidualObjective(CountedObjective):
     loss_scale = 1.0
     latest: FitPoint | None = None
     """The point behind the last `value` or `gradient`."""
+    _left_out: np.ndarray | None = None
+    """The residuals that the first call masked. Any that is masked only later is NaN."""
 
     def _make_differences(self) -> Differences:
         scales = self.measurements["residual_scales"] = Scales(self.space, self.scales.box)
@@ -153,7 +158,9 @@ class ResidualObjective(CountedObjective):
             raise ValueError(
                 "`fun` returned a pair. If it is (residuals, Jacobian), pass jac=True."
             )
-        array = as_real(space, value, "`fun`")
+        if not self.m and np.ma.isMaskedArray(value) and (mask := left_out(value, 1)[0]).any():
+            self._left_out = mask
+        array = as_real(space, self._kept(value), "`fun`")
         if array.ndim == (1 if self.vectorized else 0):
             raise ValueError(
                 "`gauss_newton` expects `fun` to return the vector of residuals, but it returned "
@@ -169,19 +176,28 @@ class ResidualObjective(CountedObjective):
         self.precision = max(self.precision, rounding_of(space, r))
         return space.asarray(r)
 
+    def _kept(self, value: Any) -> Any:
+        """The residuals at one point or at several, without those that are left out."""
+        if (mask := self._left_out) is None:
+            return value
+        if np.size(value) % mask.size:
+            raise ValueError(f"`fun` returned {mask.size} residuals at first, but not since.")
+        require_masked(value, mask)
+        return np.reshape(value, (-1, mask.size))[:, ~mask]
+
     def _own(self, value: Any) -> Array:
         space = self.space
         if space.holds(value, (self.m,)):
             return space.copy(value)
         if self.difference_options.scheme != "cs":
             return space.copy(self._as_residuals(value))
-        return space.copy(space.xp.reshape(as_own_array(space, value, "`fun`"), (-1,)))
+        return space.copy(space.xp.reshape(self._as_array(self._kept(value)), (-1,)))
 
     def _as_rows(self, values: Any, rows: int, x: Array) -> Array:
         space, xp = self.space, self.space.xp
         if not self.vectorized:
             return xp.reshape(xp.concat(values), (rows, self.m))
-        values = as_own_array(space, values, "`fun`")
+        values = self._as_array(self._kept(values))
         if values.shape[0] != rows or array_api_compat.size(values) != rows * self.m:
             raise ValueError(
                 f"With vectorized=True, `fun` must return a row of {self.m} residuals for each of "
@@ -190,8 +206,9 @@ class ResidualObjective(CountedObjective):
         return space.copy(xp.reshape(values, (rows, self.m)))
 
     def _as_jacobian(self, value: Any) -> Jacobian:
-        space, shape = self.space, (self.m, self.space.n)
-        if space.holds(value, shape):
+        space, mask = self.space, self._left_out
+        shape = (self.m if mask is None else mask.size, space.n)
+        if mask is None and space.holds(value, shape):
             return DenseJacobian(space, space.copy(value))
         sparse, operator = hasattr(value, "tocsr"), hasattr(value, "matvec")
         if not (sparse or operator):
@@ -203,6 +220,9 @@ class ResidualObjective(CountedObjective):
                 f"`jac` returned shape {tuple(value.shape)}, but the Jacobian has a row for each "
                 f"residual and a column for each variable: shape {shape}."
             )
+        if mask is not None:
+            kept = eye_array(mask.size, format="csr")[~mask]
+            value = aslinearoperator(kept) @ aslinearoperator(value) if operator else kept @ value
         if operator:
             times = _Product(space, self.call, value.matvec)
             return Jacobian(space, self.m, times, _Product(space, self.call, value.rmatvec))

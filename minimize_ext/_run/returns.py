@@ -4,9 +4,11 @@ from typing import Any
 
 import array_api_compat
 import numpy as np
+from array_api_compat import is_torch_array
 
 from .._parts.arrays import Array, Space
 from .._parts.arrays.space import HOST_NUMBERS
+from .._parts.checks import unmasked
 
 GPU_ADVICE = (
     "To solve on the GPU, pass options={'xp': cupy}, or call minimize_ext.minimize with a CuPy x0."
@@ -29,9 +31,12 @@ def as_own_array(space: Space, value: Any, source: str) -> Array:
     if space.on_host:
         if array_api_compat.is_cupy_array(value):
             raise TypeError(f"{source} returned a CuPy array, but x is a NumPy array. {GPU_ADVICE}")
-        return np.asarray(value.detach() if array_api_compat.is_torch_array(value) else value)
+        array = np.asarray(value.detach() if is_torch_array(value) else unmasked(value))
+        if array.ndim > 1 and isinstance(value, list | tuple):  # whose rows may be masked
+            return np.array([*map(unmasked, value)])
+        return array
     if isinstance(value, space.array_type):
-        return value.detach() if array_api_compat.is_torch_array(value) else value
+        return value.detach() if is_torch_array(value) else value
     if isinstance(value, list | tuple) and value and not isinstance(value[0], HOST_NUMBERS):
         return space.xp.stack([space.asarray(as_own_array(space, v, source)) for v in value])
     if isinstance(value, np.ndarray) and value.ndim:
@@ -40,21 +45,50 @@ def as_own_array(space: Space, value: Any, source: str) -> Array:
             f"{source} returned a NumPy array, but x is a {library} array. Compute it with "
             f"{library}, or convert it with {library}.asarray."
         )
-    return space.asarray(value)
+    return space.asarray(unmasked(value))
 
 
 def as_real(space: Space, value: Any, source: str) -> Array:
     """As `as_own_array`, for values that must be real numbers."""
     if value is None:
         raise TypeError(f"{source} returned None. Is a `return` missing?")
+    if isinstance(value, complex):  # which a device would refuse to take for its own dtype
+        value = real_part(np, np.asarray(value), source)
     array = as_own_array(space, value, source)
     if space.on_host:  # far quicker than `isdtype`
         unreal = array.dtype.kind in "cSU"
     else:
         unreal = space.xp.isdtype(array.dtype, "complex floating")
-    if unreal:
-        raise TypeError(f"{source} must return real numbers, but returned {array.dtype}.")
-    return array
+    return real_part(space.xp, array, source) if unreal else array
+
+
+def real_part(xp: Any, array: Array, source: str) -> Array:
+    """Complex values, such as those of a Hermitian form, are real if they are so to rounding."""
+    if xp.isdtype(array.dtype, "complex floating"):
+        real = xp.real(array)
+        rounding = float(xp.finfo(real.dtype).eps) ** 0.5 * (1 + xp.sum(abs(real)))
+        if not xp.any(abs(xp.imag(array)) > rounding):
+            return xp.asarray(real, copy=True)
+    raise TypeError(f"{source} must return real numbers, but returned {array.dtype}.")
+
+
+def left_out(residuals: Any, rows: int) -> np.ndarray:
+    """Which of the `residuals` of each of `rows` points are masked, and so are no part of a fit.
+
+    Where all are, nothing is left to fit: they stay, as NaN.
+    """
+    mask = np.ma.getmaskarray(residuals).reshape(rows, -1)
+    return mask & ~mask.all(axis=1, keepdims=True)
+
+
+def require_masked(residuals: Any, before: np.ndarray) -> None:
+    """A residual that was left out at the start, but only for want of a value, would be lost."""
+    mask = np.ma.getmaskarray(residuals).reshape(-1, before.shape[-1])
+    if (before & ~mask).any():
+        raise ValueError(
+            "A residual that was masked at `x0` is not masked at another point. Mask the data "
+            "that are to be left out, and choose an `x0` where the model is defined for the rest."
+        )
 
 
 def as_vector(space: Space, value: Any, source: str) -> Array:

@@ -8,8 +8,10 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
+from .._parts.checks import unmasked
 from .._parts.measure.scales import ROUNDINGS
 from .._parts.stop import Cause, Stop
+from .returns import real_part
 
 _FLOAT64 = np.float64
 ONE = np.float64(1.0)  # a product with it is a third of the cost of a conversion
@@ -80,12 +82,13 @@ class ScalarObjective:
             raise TypeError(f"`{name}` returned None. Is a `return` missing?")
         if array_api_compat.is_torch_array(value):
             value = value.detach()
+        value = unmasked(value)
         array = value if array_api_compat.is_array_api_obj(value) else np.asarray(value)
         xp = array_api_compat.array_namespace(array)
         if array_api_compat.size(array) != 1:
             raise ValueError(f"`{name}` must return a scalar, not shape {tuple(array.shape)}.")
         if xp.isdtype(array.dtype, "complex floating"):
-            raise TypeError(f"`{name}` must return a real number, but returned a complex one.")
+            array = real_part(xp, array, f"`{name}`")
         if name == "fun":
             self.shape = array.shape if isinstance(array, np.ndarray) else ()
             if xp.isdtype(array.dtype, "real floating"):

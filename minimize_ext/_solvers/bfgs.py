@@ -12,7 +12,7 @@ from .._parts.secants.dense_inverse import DenseInverse
 from .._parts.state import stored
 from .._parts.tolerances import StepTolerance, Tolerances, relative_step
 from .quasi_newton import QuasiNewton
-from .solver import SearchOptions, Spec
+from .solver import NO_DESCENT, PRECISION_LOSS, SearchOptions, Spec, headed
 
 _WOLFE = Wolfe(c2=0.8)
 
@@ -77,7 +77,9 @@ class BFGS(QuasiNewton):
     Nocedal and Wright, Numerical Optimization, 2nd edition, section 6.1.
     """
 
-    spec = Spec("bfgs", "BFGS", bounds=True, dense=True)
+    spec = Spec(
+        "bfgs", "BFGS", bounds=True, dense=True, headings=headed(PRECISION_LOSS, *NO_DESCENT)
+    )
     options_type = BFGSOptions
     inverse: DenseInverse = stored("inverse")
 

@@ -9,7 +9,7 @@ from .._parts.report import Lead
 from .._parts.secants.conjugate_directions import ConjugateDirections
 from .._parts.state import UNSET, stored
 from .quasi_newton import QuasiNewton
-from .solver import Pace, SearchOptions, Spec
+from .solver import NO_DESCENT, PRECISION_LOSS, Pace, SearchOptions, Spec, headed
 
 
 class CG(QuasiNewton):
@@ -38,7 +38,7 @@ class CG(QuasiNewton):
     method.
     """
 
-    spec = Spec("cg", "CG")
+    spec = Spec("cg", "CG", headings=headed(PRECISION_LOSS, *NO_DESCENT))
     options_type = SearchOptions
     pace = Pace(checkup=500)
     inverse: ConjugateDirections = stored("inverse")

@@ -19,7 +19,7 @@ from .._parts.stop import Cause, converged
 from .._parts.subproblems.model_step import constrained_steps, free_step
 from .._parts.subproblems.quadratic_program import row_lengths
 from .constrained import EMPTY, Constrained
-from .solver import Options, Pace, Spec
+from .solver import SUCCESS, Options, Pace, Spec
 
 # Lengths are in the model's units, in which the most telling variable has a size of one. The
 # constants gave the fewest calls on Hock and Schittkowski's problems; none of them is delicate.
@@ -42,6 +42,7 @@ _FIRST_RESPONSE = 1e-2
 _TO_BOUNDARY = 0.99
 # SciPy's default for `tol`, which the final resolution is never coarser than.
 _SCIPY_TOL = 1e-4
+_BECAUSE = "Return from COBYLA because"
 
 
 @dataclass(slots=True, kw_only=True)
@@ -118,12 +119,16 @@ class COBYLA(Constrained):
             Cause.NOT_FINITE: -2,
         },
         messages={
-            Cause.CALLBACK: "Return from COBYLA because the callback function "
-            "requested termination",
-            Cause.EVALUATIONS: "Return from COBYLA because the objective function has been "
-            "evaluated MAXFUN times.",
-            Cause.INFEASIBLE: "Did not converge to a solution satisfying the constraints. "
-            + Cause.INFEASIBLE.value,
+            Cause.CALLBACK: f"{_BECAUSE} the callback function requested termination",
+            Cause.EVALUATIONS: f"{_BECAUSE} the objective function has been evaluated "
+            "MAXFUN times.",
+        },
+        headings={
+            "target function value": f"{_BECAUSE} the target function value is achieved.",
+            SUCCESS: f"{_BECAUSE} the trust region radius reaches its lower bound.",
+            Cause.NOT_FINITE: f"{_BECAUSE} the objective function returns NaN/+Inf.",
+            Cause.STALLED: f"{_BECAUSE} rounding errors are becoming damaging.",
+            Cause.INFEASIBLE.value: "Did not converge to a solution satisfying the constraints.",
         },
     )
     options_type = COBYLAOptions

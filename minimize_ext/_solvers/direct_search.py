@@ -12,6 +12,7 @@ STATUS = {
     Cause.EVALUATIONS: 1,
     Cause.ITERATIONS: 2,
     Cause.STALLED: 3,
+    Cause.INFEASIBLE: 4,
     Cause.UNBOUNDED: 5,
     Cause.NOISY: 6,
 }

@@ -22,6 +22,10 @@ from .._parts.stop import Cause, Stop
 from .._parts.tolerances import Tolerances, relative_step, tolerances
 from .solver import NEWTON_SLACK, Options, Pace, Solver, Spec
 
+_NOT_FINITE = (
+    "NaN result encountered: the residuals or their Jacobian are not finite at the start. Check "
+    "the data for NaN or inf (`numpy.ma.masked_invalid` leaves those out), or choose another `x0`."
+)
 _UNMOVED = (
     "The residuals do not change over any finite-difference step. Start from an `x0` at which the "
     "model is of about the size of the data, or pass `jac`."
@@ -113,7 +117,13 @@ class GaussNewton(Solver):
     least-squares minimization.
     """
 
-    spec = Spec("gauss_newton", bounds=True, residuals=True, tol=("ftol", "xtol"))
+    spec = Spec(
+        "gauss_newton",
+        bounds=True,
+        residuals=True,
+        tol=("ftol", "xtol"),
+        messages={Cause.NOT_FINITE: _NOT_FINITE},
+    )
     options_type = GaussNewtonOptions
     pace = Pace(slack=NEWTON_SLACK)
     objective: Residuals

@@ -17,7 +17,7 @@ from .._parts.state import stored
 from .._parts.stop import Cause, Stop
 from .._parts.tolerances import Tolerances, tolerances
 from .quasi_newton import QuasiNewton
-from .solver import Options, Spec
+from .solver import NO_DESCENT, SUCCESS, Options, Spec, headed
 
 # Up to this many variables a full matrix is cheaper to apply than ten pairs, and forgets nothing.
 _FULL_MEMORY_UP_TO = 64
@@ -85,10 +85,13 @@ class LBFGSB(QuasiNewton):
         tol=("ftol", "gtol"),
         evaluations_option="maxfun",
         status={Cause.NOT_FINITE: 2},
-        messages={
-            Cause.ITERATIONS: "STOP: TOTAL NO. OF ITERATIONS REACHED LIMIT",
-            Cause.EVALUATIONS: "STOP: TOTAL NO. OF F,G EVALUATIONS EXCEEDS LIMIT. "
-            + Cause.EVALUATIONS.value,
+        messages={Cause.ITERATIONS: "STOP: TOTAL NO. OF ITERATIONS REACHED LIMIT"},
+        headings={
+            "within `gtol`": "CONVERGENCE: NORM OF PROJECTED GRADIENT <= PGTOL.",
+            "within `ftol`": "CONVERGENCE: RELATIVE REDUCTION OF F <= FACTR*EPSMCH.",
+            SUCCESS: "CONVERGENCE:",
+            Cause.EVALUATIONS: "STOP: TOTAL NO. OF F,G EVALUATIONS EXCEEDS LIMIT.",
+            **headed("ABNORMAL:", Cause.NOT_FINITE, *NO_DESCENT),
         },
     )
     options_type = LBFGSBOptions

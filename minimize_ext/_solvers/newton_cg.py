@@ -11,10 +11,11 @@ from .._parts.hessians.curvature import Curvature
 from .._parts.hessians.scaling import jacobi
 from .._parts.lines.line_search import Wolfe
 from .._parts.problem import Problem
+from .._parts.stop import Cause
 from .._parts.subproblems.step import Step
 from .._parts.tolerances import Tolerances, tolerances
 from .newton_search import NewtonSearch
-from .solver import Options, Spec
+from .solver import NO_DESCENT, PRECISION_LOSS, Options, Spec, headed
 
 
 def mean_step(space: Space, x_before: Array, f_before: float, x: Array, f: float) -> Scalar:
@@ -59,7 +60,15 @@ class NewtonCG(NewtonSearch):
     Nocedal and Wright, Numerical Optimization, 2nd edition, section 7.1.
     """
 
-    spec = Spec("newton_cg", "Newton-CG", hessian="products", bounds=True, tol=("xtol",))
+    spec = Spec(
+        "newton_cg",
+        "Newton-CG",
+        hessian="products",
+        bounds=True,
+        tol=("xtol",),
+        headings=headed("Warning:", Cause.ITERATIONS, PRECISION_LOSS[:-1])
+        | headed(f"Warning: {PRECISION_LOSS}", *NO_DESCENT),
+    )
     options_type = NewtonCGOptions
 
     def __init__(self, problem: Problem, options: NewtonCGOptions) -> None:

@@ -21,6 +21,7 @@ from .solver import Spec
 EPS = sys.float_info.epsilon
 _STATUS = {Cause.NOT_FINITE: 2}
 _MESSAGES = {
+    Cause.ITERATIONS: "Maximum number of iterations exceeded. Raise `maxiter` to go on.",
     Cause.NOT_FINITE: (
         "NaN result encountered: `fun` is not finite at the start, or anywhere else that was "
         "tried. Give a `bracket` or `bounds` where it is."

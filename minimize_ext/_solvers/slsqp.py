@@ -29,7 +29,7 @@ from .._parts.subproblems.quadratic_program import Region, row_lengths, solve_qp
 from .._parts.tolerances import Tolerances, decrease, tolerances
 from .constrained import EMPTY, Constrained
 from .quasi_newton import QuasiNewton
-from .solver import NEWTON_SLACK, Options, Pace, Solver, Spec
+from .solver import NEWTON_SLACK, NO_DESCENT, Options, Pace, Solver, Spec, headed
 
 # Measured sizes within this share of the largest count as equal, as the user's units have them.
 _ALIKE = 0.1
@@ -123,14 +123,14 @@ class SLSQP(Constrained):
         tol=("ftol",),
         status={
             **dict.fromkeys((Cause.ITERATIONS, Cause.EVALUATIONS, Cause.TIME), 9),
-            **dict.fromkeys((Cause.STALLED, Cause.BAD_GRADIENT, Cause.UNBOUNDED), 8),
+            **dict.fromkeys(NO_DESCENT, 8),
             Cause.NOT_FINITE: 5,
             Cause.INFEASIBLE: 4,
         },
-        messages={
-            Cause.ITERATIONS: "Iteration limit reached. " + Cause.ITERATIONS.value,
-            Cause.INFEASIBLE: "Inequality constraints incompatible, or the equalities are. "
-            + Cause.INFEASIBLE.value,
+        headings={
+            Cause.ITERATIONS: "Iteration limit reached.",
+            Cause.INFEASIBLE.value: "Inequality constraints incompatible, or the equalities are.",
+            **headed("Positive directional derivative for linesearch.", *NO_DESCENT),
         },
     )
     options_type = SLSQPOptions

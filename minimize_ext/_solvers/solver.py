@@ -38,6 +38,18 @@ class Spec:
     """Status codes that differ from `STATUS`."""
     messages: Mapping[Cause, str] = field(default_factory=dict)
     """Messages that differ from the cause's own, where programs match on SciPy's wording."""
+    headings: Mapping[Cause | str, str] = field(default_factory=dict)
+    """The namesake's key phrases. Each heads the messages with that cause, or with those words."""
+
+    def message(self, stop: Stop) -> str:
+        """What a result says of `stop`. The first of the headings that applies is used."""
+        cause, message = stop.cause, stop.message
+        if message == cause.value:
+            message = self.messages.get(cause, message)
+        for key, heading in self.headings.items():
+            if key is cause or (type(key) is str and key in message):
+                return message if message.startswith(heading[:-1]) else f"{heading} {message}"
+        return message
 
 
 STATUS = dict.fromkeys(Cause, 2) | {
@@ -48,6 +60,16 @@ STATUS = dict.fromkeys(Cause, 2) | {
     Cause.NOT_FINITE: 3,
     Cause.CALLBACK: 99,
 }
+
+SUCCESS = Cause.CONVERGED.value
+NO_DESCENT = (Cause.STALLED, Cause.BAD_GRADIENT, Cause.UNBOUNDED, Cause.NOISY)
+"""The causes that SciPy does not tell apart."""
+PRECISION_LOSS = "Desired error not necessarily achieved due to precision loss."
+
+
+def headed(heading: str, *keys: Cause | str) -> dict[Cause | str, str]:
+    """Entries of `Spec.headings`."""
+    return dict.fromkeys(keys, heading)
 
 
 class Pace(NamedTuple):

@@ -14,10 +14,10 @@ from .._parts.stop import Cause
 from .._parts.subproblems.step import Step, steepest_step
 from .._parts.tolerances import Tolerances, decrease, length, tolerances
 from .newton_search import NewtonSearch
-from .solver import Options, Spec
+from .solver import NO_DESCENT, SUCCESS, Options, Spec, headed
 
 _LIMITS = dict.fromkeys((Cause.ITERATIONS, Cause.EVALUATIONS, Cause.TIME), 3)
-_NO_WAY_DOWN = {Cause.STALLED: 4, Cause.BAD_GRADIENT: 4, Cause.UNBOUNDED: 6, Cause.NOT_FINITE: 6}
+_NO_WAY_DOWN = dict.fromkeys(NO_DESCENT, 4) | {Cause.UNBOUNDED: 6, Cause.NOT_FINITE: 6}
 
 
 @dataclass(slots=True, kw_only=True)
@@ -105,6 +105,14 @@ class TNC(NewtonSearch):
         tol=("xtol", "ftol", "gtol"),
         evaluations_option="maxfun",
         status=_LIMITS | _NO_WAY_DOWN,
+        headings={
+            "within `ftol`": "Converged (|f_n-f_(n-1)| ~= 0).",
+            "within `xtol`": "Converged (|x_n-x_(n-1)| ~= 0).",
+            SUCCESS: "Local minimum reached (|pg| ~= 0).",
+            Cause.EVALUATIONS: "Max. number of function evaluations reached.",
+            **headed("Linear search failed.", Cause.STALLED, Cause.BAD_GRADIENT, Cause.NOISY),
+            **headed("Unable to progress.", Cause.UNBOUNDED, Cause.NOT_FINITE),
+        },
     )
     options_type = TNCOptions
 

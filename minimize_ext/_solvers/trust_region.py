@@ -21,7 +21,7 @@ from .._parts.subproblems.krylov import krylov_step
 from .._parts.subproblems.step import Step, newton_step
 from .._parts.subproblems.truncated_cg import TruncatedCG
 from .._parts.tolerances import Tolerances, tolerances
-from .solver import Options, Solver, Spec, newton_pace
+from .solver import NO_DESCENT, Options, Solver, Spec, headed, newton_pace
 
 _MOST_TRIALS, _MOST_TRIALS_ON_DIFFERENCES = 40, 8
 # Newton's step gains this multiple of its promise, or more, where f flattens like a cube or an
@@ -49,6 +49,7 @@ _PARAMETERS = """
     ----------
     Conn, Gould and Toint (2000), Trust-Region Methods, chapters 6 and 7.
     """
+_HEADINGS = headed("A bad approximation caused failure to predict improvement.", *NO_DESCENT)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -234,7 +235,7 @@ class Dogleg(TrustRegion):
     :math:`-(g^T g / g^T H g) \, g` to :math:`-H^{-1} g`.
     """
 
-    spec = Spec("dogleg", "dogleg", hessian="matrix", dense=True)
+    spec = Spec("dogleg", "dogleg", hessian="matrix", dense=True, headings=_HEADINGS)
 
     def subproblem(self, curvature: Matrix, radius: float) -> Step:
         return dogleg_step(curvature, self.g, radius)
@@ -247,7 +248,7 @@ class TrustExact(TrustRegion):
     matrix positive semidefinite and keeps the step within the radius (Moré and Sorensen 1983).
     """
 
-    spec = Spec("trust_exact", "trust-exact", hessian="matrix", dense=True)
+    spec = Spec("trust_exact", "trust-exact", hessian="matrix", dense=True, headings=_HEADINGS)
 
     def subproblem(self, curvature: Matrix, radius: float) -> Step:
         most = self.options.subproblem_maxiter or MOST_FACTORISATIONS
@@ -262,7 +263,7 @@ class TrustNCG(TrustRegion):
     factorisation first shows whether they would end inside it.
     """
 
-    spec = Spec("trust_ncg", "trust-ncg", hessian="products")
+    spec = Spec("trust_ncg", "trust-ncg", hessian="products", headings=_HEADINGS)
 
     def subproblem(self, curvature: Any, radius: float) -> Step:
         step = newton_step(self.space, curvature.inverse(), self.g) if curvature.small else None
@@ -282,7 +283,7 @@ class TrustKrylov(TrustRegion):
     over the span of :math:`g, Hg, H^2 g, \dots`
     """
 
-    spec = Spec("trust_krylov", "trust-krylov", hessian="products")
+    spec = Spec("trust_krylov", "trust-krylov", hessian="products", headings=_HEADINGS)
 
     def subproblem(self, curvature: Any, radius: float) -> Step:
         if curvature.small:
