@@ -20,7 +20,7 @@ from .._run.objective import CountedObjective
 from .._run.workers import open_workers
 from .._solvers.solver import Solver, Spec
 from .functions import Functions, resolve_jac, without_gradient
-from .inputs import make_box, start_vector
+from .inputs import make_box, refuse_transposed, start_vector
 from .options import RunOptions, sort_options
 from .result import SNAPSHOT, label_run, make_result, print_summary
 from .warn import warn
@@ -65,6 +65,8 @@ def solve(
     with space.active(), ExitStack() as cleanup:
         box = make_box(space, bounds)
         _refuse_unusable(spec, box, constraints)
+        if box is not None:
+            refuse_transposed(space, bounds, start[0], spec.residuals)
         start[0] = _move_inside(spec, space, box, start[0])
         steering = for_solver | for_objective
         if steering.pop("workers", None) is not None:
