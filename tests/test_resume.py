@@ -319,3 +319,103 @@ def test_another_kind_of_run_is_refused(change, message):
 def test_something_without_state_is_refused(source):
     with pytest.raises(TypeError, match="holds no state"):
         BOWL.solve(bfgs, options={"resume": source})
+
+
+# A changed problem
+
+
+def shifted(by):
+    """Wraps `BOWL`'s functions so that its minimum moves."""
+    return lambda name, function: lambda x: function(x - by)
+
+
+@every
+@pytest.mark.parametrize("limit", [{}, {"maxiter": 2}, {"maxfev": 1}], ids=str)
+def test_a_changed_function_is_refused(method, limit, tmp_path):
+    path = tmp_path / "run.npz"
+    first, written = BOWL.solve(method, options=limit | {"checkpoint": path}), path.read_bytes()
+    for source in (first, path):
+        with pytest.raises(ValueError, match="change to `fun`"):
+            BOWL.solve(method, wrap=shifted(1e-2), options={"resume": source, "checkpoint": path})
+    assert path.read_bytes() == written
+
+
+@every
+def test_the_check_takes_one_call_that_is_not_counted(method):
+    calls = []
+
+    def counted(name, function):
+        return lambda x: (calls.append(name), function(x))[1]
+
+    first = BOWL.solve(method, options={"maxiter": 2})
+    rest = BOWL.solve(method, wrap=counted, options={"resume": first})
+    assert calls.count("fun") == rest.nfev - first.nfev + 1
+
+
+@pytest.mark.parametrize("rate", [None, 0.01])
+@pytest.mark.parametrize("batches", [True, False])
+def test_changed_data_are_refused(rate, batches, backend):
+    def fun(x, rows):
+        r = rows @ x - 1
+        return r @ r / rows.shape[0], 2 * (r @ rows) / rows.shape[0]
+
+    def solve(rows, **options):
+        options |= {"data" if batches else "args": (backend.array(rows),), "learning_rate": rate}
+        return adam(fun, backend.array([1.0, 2.0]), jac=True, **options)
+
+    rows = np.random.default_rng(0).normal(size=(100, 2))
+    first = solve(rows, maxiter=5)
+    rows[57, 1] += 0.1
+    with pytest.raises(ValueError, match="or to the data"):
+        solve(rows, resume=first)
+
+
+@each_method(lambda spec: spec.constraints)
+def test_a_changed_constraint_is_refused(method):
+    def solve(radius, **options):
+        ring = {"type": "ineq", "fun": lambda x: np.subtract(radius, x @ x)}
+        return BOWL.solve(method, constraints=ring, options=options)
+
+    first = solve(4.5)
+    for radius in (4.6, [4.5, 4.5]):
+        with pytest.raises(ValueError, match="change to the constraints"):
+            solve(radius, resume=first)
+
+
+@pytest.mark.parametrize(
+    "method", [bfgs, adam, minimize_ext.nelder_mead, minimize_ext.gauss_newton]
+)
+@pytest.mark.parametrize("noise", [1e-9, 1e-3])
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_noise_is_not_a_change(method, noise):
+    rng = np.random.default_rng(0)
+
+    def solve(by=0.0, **options):
+        def wrap(name, function):
+            return lambda x: function(x - by) + (name == "fun") * noise * rng.normal()
+
+        return BOWL.solve(method, wrap=wrap, options=options)
+
+    for maxiter in range(0, 40, 2):
+        first = solve(maxiter=maxiter)
+        assert solve(resume=first, maxiter=maxiter + 1).nit >= first.nit
+        with pytest.raises(ValueError, match="change to `fun`"):
+            solve(2.0, resume=first)
+
+
+@every
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_other_rounding_at_a_minimum_of_zero_is_not_a_change(method, dtype):
+    """Another device sums in another order."""
+    matrix = np.random.default_rng(0).normal(size=(9, 3)).astype(dtype)
+    target = matrix.sum(axis=1) / 3
+
+    def solve(order, **options):
+        def fun(x):
+            r = sum(matrix[:, k] * x[k] for k in order) - target
+            return r if method.spec.residuals else r @ r
+
+        return method(fun, np.ones(3, dtype), **options)
+
+    first = solve([0, 1, 2])
+    assert_allclose(solve([2, 1, 0], resume=first).x, 1 / 3, atol=1e-2)

@@ -191,7 +191,8 @@ def test_the_next_step_is_the_one_that_the_old_curvature_gave(path):
 
     replace(run, fun=watched).solve(resume=source_of(path), maxiter=old["nit"] + 1)
     step = old["solver"]["target"] - old["solver"]["x"]
-    assert_allclose(tried[0] - old["solver"]["x"], step, rtol=1e4 * np.finfo(step.dtype).eps)
+    # The first call only checks that `fun` is the same.
+    assert_allclose(tried[1] - old["solver"]["x"], step, rtol=1e4 * np.finfo(step.dtype).eps)
 
 
 @pytest.mark.parametrize("name", ["lbfgsb.npz", "lbfgsb.pickle"])

@@ -1,13 +1,16 @@
 """The `resume` option: what a snapshot says of its run, and whether it suits this one."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from math import inf, isfinite, nan
 from pathlib import Path
 from typing import Any
 
 import array_api_compat
+import numpy as np
 
 from .._parts.arrays import Array, Space
+from .._parts.box import project
 from .._run import archive
 from .._run.driver import Run
 from .._solvers.solver import Solver
@@ -15,6 +18,9 @@ from .options import solver_options
 from .result import SNAPSHOT
 
 _A_FUNCTION = "a function"  # which cannot be saved, and so has to be given again
+# A saved value is the lowest of many, so it may lie 5 standard deviations out. With these numbers,
+# a function with normal noise is then refused less than once in 100,000 times.
+_PROBES, _DEVIATIONS = 7, 20.0
 
 
 def find_snapshot(source: Any, solver: type[Solver]) -> dict[str, Any]:
@@ -63,7 +69,54 @@ def resume(run: Run, saved: dict[str, Any], labels: Mapping[str, Any]) -> list[A
             "as `x0`."
         )
     _check_options(run.solver, saved, labels)
+    _check_functions(run.solver, saved)
     return run.restore(saved)
+
+
+def _check_functions(solver: Solver, saved: Mapping[str, Any]) -> None:
+    """Refuse functions whose values are not the saved ones. Restoring then undoes the count."""
+    space, objective, constraints = solver.space, solver.objective, solver.problem.constraints
+    state, limits = saved["solver"], (objective.maxfev, objective.deadline)
+    objective.limit(inf, inf)
+    # With mini-batches, only a review has seen all the data. A given rate keeps no best point.
+    records = [
+        (state.get("batches") or {}, "reviewed_"),
+        (saved["objective"], "best_"),
+        (state, ""),
+    ]
+    for record, prefix in records:
+        x, f = record.get(prefix + "x"), record.get(prefix + "f", nan)
+        if x is not None and isfinite(f):
+            noise = saved["measurements"].get("scales", {}).get("noise", 0.0)
+            _compare(solver, "`fun`", objective.value, space.asarray(x), float(f), noise)
+            break
+    if constraints is not None and len(c := state.get("constraint_values", ())):
+        x = space.asarray(state["point"])
+        _compare(solver, "the constraints", lambda x: constraints.values(space.to_host(x)), x, c, 0)
+    objective.limit(*limits)
+
+
+def _compare(
+    solver: Solver, name: str, function: Callable[[Array], Any], x: Array, before: Any, noise: float
+) -> None:
+    """Raise unless `function(x)` is what it was `before`, to within its rounding error or noise.
+
+    Those are measured only if the values differ, at points that differ in the last few digits.
+    """
+    space, now = solver.space, function(x)
+    scatter = solver.objective.precision**0.5 * abs(before) + _DEVIATIONS * noise
+    for probe in range(_PROBES + 1 if np.shape(now) == np.shape(before) else 0):
+        if probe:
+            shares = space.asarray(np.random.default_rng(probe).uniform(-64, 64, space.n))
+            near = project(space, x + x * shares * space.eps, solver.lower, solver.upper)
+            scatter = np.fmax(scatter, _DEVIATIONS * abs(function(near) - now))
+        if np.all((abs(now - before) <= scatter) & np.isfinite(now) | ~np.isfinite(before)):
+            return
+    raise ValueError(
+        f"Cannot resume after a change to {name}, to `args` or to the data: the value at a saved "
+        f"point was {before}, but is now {now}. To solve the changed problem from where the run "
+        "ended, pass its `x` as `x0`."
+    )
 
 
 def _for_space(value: Array, space: Space) -> Any:
