@@ -10,6 +10,7 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
+from .._parts import checks
 from .._parts.arrays import Array, Scalar, Space
 from .._parts.box import Box
 from .._parts.lines.line_search import Wolfe
@@ -27,10 +28,10 @@ def _at_one_row(fun: Callable[..., Any], x: Array, *args: Any) -> Any:
     return fun(x[None, :], *args)
 
 
-def _check_step(space: Space, name: str, step: Any) -> None:
+def check_step(space: Space, name: str, step: Any) -> None:
     if step is None or (isinstance(step, float) and isfinite(step)):
         return
-    steps = space.asarray(step)
+    steps = checks.array(name, step, space)
     if tuple(steps.shape) not in ((), (1,), (space.n,)) or not space.xp.all(abs(steps) < inf):
         raise ValueError(f"`{name}` must be a finite number, or one for each variable.")
 
@@ -79,8 +80,8 @@ class CountedObjective(Stateful):
         if vectorized and workers is not None:
             raise ValueError("Give `workers` or `vectorized`, not both.")
         if eps is not None or finite_diff_rel_step is not None:
-            _check_step(space, "eps", eps)
-            _check_step(space, "finite_diff_rel_step", finite_diff_rel_step)
+            check_step(space, "eps", eps)
+            check_step(space, "finite_diff_rel_step", finite_diff_rel_step)
         self.difference_options = DifferenceOptions(diff, eps, finite_diff_rel_step)
         """They also govern the differences of constraints."""
         if jac is None:
@@ -302,9 +303,16 @@ class CountedObjective(Stateful):
 
     def _own(self, value: Any) -> Any:
         """A returned value that later calls cannot overwrite."""
-        if isinstance(value, (float, complex)):
+        if isinstance(value, float):
             return value
-        return self.space.copy(as_own_array(self.space, value, "`fun`"))
+        if isinstance(value, complex):
+            return value if self.difference_options.scheme == "cs" else self._as_scalar(value)
+        return self.space.copy(self._as_array(value))
+
+    def _as_array(self, value: Any) -> Array:
+        """Values for differences, which are complex only if the step is."""
+        convert = as_own_array if self.difference_options.scheme == "cs" else as_real
+        return convert(self.space, value, "`fun`")
 
     def _as_rows(self, values: Any, rows: int, x: Array) -> Array:
         """The values at `rows` points, as one array. They keep their own precision."""
@@ -316,7 +324,7 @@ class CountedObjective(Stateful):
             values = xp.asarray(
                 values, device=space.device, dtype=xp.float64 if real else xp.complex128
             )
-        values = as_own_array(space, values, "`fun`")
+        values = self._as_array(values)
         if array_api_compat.size(values) != rows:
             raise ValueError(
                 f"`fun` must return one value for each of {rows} points, not shape "
