@@ -8,7 +8,7 @@ import scipy.optimize
 from backends import host, namespace
 from cases import BOWL, QUADRATIC, each_batch_method, each_method
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint, OptimizeWarning
+from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint
 from scipy.sparse import csr_array
 from scipy.sparse.linalg import aslinearoperator
 
@@ -134,11 +134,10 @@ def test_pairs_as_scipy_shows_them_may_exclude_the_start(form):
     assert_allclose(lbfgsb(bowl, [1, 1], bounds=form([(0, 0.1), (5, 10)])).x, [0.1, 5])
 
 
-def test_a_fit_warns_of_pairs_that_may_be_lower_then_upper():
-    with pytest.warns(OptimizeWarning, match="Bounds"):
-        fit = gauss_newton(lambda x: x - 2, [1, 1], bounds=((0, 0.1), (5, 10)))
-    assert_allclose(fit.x, [0.1, 5])
-    assert_allclose(gauss_newton(lambda x: x - 2, [1, 1], bounds=[(0, 0.1), (5, 10)]).x, fit.x)
+def test_a_fit_takes_only_a_list_of_tuples_for_pairs_that_exclude_the_start():
+    with pytest.raises(ValueError, match="Bounds"):
+        gauss_newton(lambda x: x - 2, [1, 1], bounds=((0, 0.1), (5, 10)))
+    assert_allclose(gauss_newton(lambda x: x - 2, [1, 1], bounds=[(0, 0.1), (5, 10)]).x, [0.1, 5])
     assert_allclose(gauss_newton(lambda x: x - 2, [1, 1], bounds=([0, 0], [5, None])).x, [0, 5])
 
 

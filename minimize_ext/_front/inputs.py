@@ -8,13 +8,12 @@ from typing import Any
 
 import array_api_compat
 import numpy as np
-from scipy.optimize import Bounds, OptimizeWarning
+from scipy.optimize import Bounds
 
 from .._parts.arrays import Array, Space
 from .._parts.box import Box
 from .._parts.checks import unmasked
 from .._run.returns import GPU_ADVICE
-from .warn import warn
 
 # From this length on, a limit that is the same for all variables is not stored for each.
 _BROADCAST_FROM = 10_000
@@ -137,14 +136,11 @@ def refuse_transposed(space: Space, bounds: Any, x0: Array, fit: bool) -> None:
     x, (lower, upper) = space.to_host(x0), np.transpose([first, second])
     if not ((x < lower) | (x > upper)).any() or ((x < first) | (x > second)).any():
         return
-    message = (
+    raise ValueError(
         f"`x0` is outside `bounds` read as a pair for each variable, which is {lower} <= x <= "
         f"{upper}, but inside them read as (lower, upper), which is {first} <= x <= {second}. "
         f"{_TWO_FORMS}"
     )
-    if not as_pairs:
-        raise ValueError(message)
-    warn(message, OptimizeWarning)
 
 
 def _split_pairs(bounds: Any, n: int) -> tuple[Any, Any] | None:

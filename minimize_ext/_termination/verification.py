@@ -213,6 +213,9 @@ class Verification(Verdicts):
         if not self.any_open():
             return
         shape = examine(site, sizes, self.open)
+        # Values near zero do not show the size of the terms whose rounding they carry.
+        extent = each.minimum(abs(shape.rise) / shape.radius / shape.radius, site.accuracy.span)
+        landscape.scales.note_magnitude(extent, self.open & shape.smooth & site.vanishing)
         smooth, kinked = shape.smooth, self._diagnose(sizes, shape)
         self._ask_samples(sizes, shape, kinked)
         if landscape.exact and self.any_open():

@@ -156,6 +156,10 @@ class Scales(Stateful):
         self.least = where(wanted, sizes, self.least)
         self.most = where(wanted, self.least + inf, self.most)
 
+    def note_magnitude(self, magnitude: Each, wanted: Each) -> None:
+        each = self.space.each
+        self.peak = each.where(wanted, each.maximum(self.peak, magnitude), self.peak)
+
     def note_noise(self, noise: Each, f: Each, wanted: Each) -> None:
         where = self.space.each.where
         self.noise = where(wanted, noise, self.noise)
@@ -191,7 +195,7 @@ class Scales(Stateful):
         if steps is None:
             first = each.where((self.share > 0) & (not thorough), 1.0, longer)
             steps = self.central_steps(x, precision) * first
-        self.peak = each.where(wanted, each.maximum(self.peak, magnitude), self.peak)
+        self.note_magnitude(magnitude, wanted)
         # A step stays unless it is too short or too long by these factors.
         too_short = each.minimum(spread / 4, 4.0 if thorough else 10.0)
         too_long: Any = 10.0 if thorough else 3e3
