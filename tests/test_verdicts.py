@@ -317,3 +317,17 @@ def test_a_problem_of_a_batch_ends_as_it_would_alone(method, bounds):
     together = solve(slice(None))
     assert together.success.all()
     assert together.nfev.tolist() == [solve([k]).nfev[0] for k in range(6)]
+
+
+@quasi_newton
+def test_no_bold_step_crosses_a_zero_that_a_modest_one_would_not_reach(method):
+    """A deviation whose best value is zero. Seen from afar, f looks like a quartic beyond it."""
+    for weight in (0.003, 0.01, 0.03):
+        seen = []
+
+        def fun(x, weight=weight, seen=seen):
+            seen.append(x[0])
+            return 1 + weight * x[0] ** 2 + x[0] ** 4, 2 * weight * x + 4 * x**3
+
+        assert_reaches(method(fun, [1.0], jac=True), 1, 1e-8)
+        assert min(seen[:4]) > 0

@@ -4,7 +4,7 @@ from math import inf
 
 from .._parts.arrays import Array, Scalar
 from .._parts.arrays.linear import compile_linear
-from .._parts.lines.first_step import first_rate
+from .._parts.lines.first_step import REACH, first_rate
 from .._parts.lines.line_search import Wolfe
 from .._parts.lines.projected_step import bounded_step, full_step, split_variables
 from .._parts.lines.ray import Point, Ray
@@ -20,6 +20,8 @@ _MOST_GROWTH = 30.0
 _MOST_CLIPPED, _SHORTEST_SHARE = 0.5, 1e-6
 # f shows the shape of a step only if it falls by this many times its noise.
 _RESOLVED = 1e3
+# A stretch beyond this is a guess. Among many variables, some one is always about to change sign.
+_BOLD, _SIGNS_KEPT_UP_TO = 1.5, 8
 
 
 class QuasiNewton(Solver):
@@ -125,11 +127,23 @@ class QuasiNewton(Solver):
         resolved = drop > _RESOLVED * self.objective.noise(self.f) and before < 0.0
         if sy > -1e-8 * before and sy > self.space.tiny:
             stretch = stretch_of(drop, before, after) if resolved else 1.0
+            if stretch > _BOLD and after < 0 and self.space.n <= _SIGNS_KEPT_UP_TO:
+                stretch = self._keeping_signs(point, -after / sy, stretch)
             self.inverse.update(self.x, self.g, point, sy, stretch)
         elif point.length > 1.0:
             self.inverse.enlarge(point.length)
         self.last_gain = drop if resolved else inf
         self.x, self.f, self.g = point.x, point.f, point.g
+
+    def _keeping_signs(self, point: Point, onward: float, stretch: float) -> float:
+        """`stretch`, cut if only it would take a variable across zero, where domains tend to end.
+
+        Without it, the next step would be about `onward` times the one to `point`.
+        """
+        space = self.space
+        approach = space.maximum((self.x - point.x) / point.x * onward, 0.0)
+        (share,) = space.floats(space.max_abs(space.where(approach < 1, approach, 0.0)))
+        return max(REACH / share, 1.0) if share * stretch > REACH else stretch
 
     def pause(self) -> None:
         self.direction = self.target = self._spare = UNSET

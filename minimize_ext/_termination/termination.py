@@ -17,9 +17,11 @@ from .verification import Verification
 STATIONARY = "The point is stationary: no step from it gains anything that matters."
 WITHIN_GTOL = "The point is stationary: the gradient's norm is within `gtol`."
 _MOST_PAIRS = 24
-# Steps that hide more than these shares are too long to go by. The bound on what is left includes
-# their error, so it may be some times what they hide.
-_COARSEST_OF_F, _COARSEST_OF_FALL, _BEYOND_STEPS = 1e-7, 1e-5, 30.0
+# Where the user sets the difference steps, a run is verified once it has about as much left as they
+# hide. The bound on that includes their error, and so may be this many times as large.
+_BEYOND_STEPS = 1e3
+# But steps that hide more than these shares are too long to go by, and the bound gets less room.
+_COARSEST_OF_F, _COARSEST_OF_FALL, _BEYOND_COARSEST = 1e-7, 1e-5, 30.0
 
 
 class Termination(Stateful):
@@ -55,7 +57,7 @@ class Termination(Stateful):
         if report.f == inf and not report.stalled:
             return moved
         f = solver.f
-        least = self._hidden_by_steps(f) if self._given_steps else 0.0
+        least = self._hidden_by_steps(f, 1.0) if self._given_steps else 0.0
         regular = self.monitor.watch(report, solver.x, f, self.objective.noise(f), least)
         if regular and report.g is not None and report.curvature > 0:
             if self._given_steps:
@@ -110,16 +112,17 @@ class Termination(Stateful):
 
     def _accuracy(self) -> Accuracy:
         f = self.solver.f
-        least = self.tolerances.floor(f) + _BEYOND_STEPS * self._hidden_by_steps(f)
+        least = self.tolerances.floor(f) + self._hidden_by_steps(f, _BEYOND_STEPS)
         return self.monitor.accuracy(f, self.objective.noise(f), least)
 
-    def _hidden_by_steps(self, f: float) -> float:
+    def _hidden_by_steps(self, f: float, factor: float) -> float:
         """A user who sets the difference step asks for no gain that lies within one such step."""
         if (steps := self._given_steps) is None or not (fall := self.monitor.start_f - f) > 0:
             return 0.0
-        if steps.always_central:  # the error of central differences is of the next order
-            return min(steps.truncation / fall * steps.truncation, FTOL * fall)
-        return min(steps.truncation, _COARSEST_OF_F * abs(f), _COARSEST_OF_FALL * fall)
+        hidden, most = steps.truncation, min(_COARSEST_OF_F * abs(f), _COARSEST_OF_FALL * fall)
+        if steps.options.scheme == "3-point":  # whose error is of the next order
+            hidden, most = hidden / fall * hidden, FTOL * fall
+        return min(factor * hidden, min(factor, _BEYOND_COARSEST) * most)
 
     def _bound(self, site: Site) -> SecantBound | DiagonalBound:
         if not self._kept:
