@@ -331,3 +331,21 @@ def test_no_bold_step_crosses_a_zero_that_a_modest_one_would_not_reach(method):
 
         assert_reaches(method(fun, [1.0], jac=True), 1, 1e-8)
         assert min(seen[:4]) > 0
+
+
+@scalar
+@either_way
+def test_no_trial_lands_on_zero_by_construction(method, exact):
+    """Each variable has to shrink a long way, so every first step heads for zero."""
+    for x0 in map(np.array, ([1.0], [2.0, 1], [1.0, 1, 1], [-10.0, 4])):
+        goal, seen = 0.0371 * x0, []
+
+        def fun(x, goal=goal, seen=seen):
+            seen.append(x / goal)
+            return 1 + (np.arcsinh(x / goal - 1) ** 2).sum()
+
+        def jac(x, goal=goal):
+            return 2 * np.arcsinh(x / goal - 1) / np.hypot(1, x / goal - 1) / goal
+
+        method(fun, x0, jac=jac if exact and method.spec.gradient else None, maxfev=200)
+        assert np.abs(seen).min() > 1e-9

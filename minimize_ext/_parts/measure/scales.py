@@ -285,7 +285,7 @@ class Scales(Stateful):
         if vector or op.any(1e3 * magnitude < terms):  # f is next to nothing beside its terms
             vanishing = vector | (1e3 * magnitude < terms)
             # A size from a steep start would keep itself alive here, and dwarf all of x.
-            sizes = op.minimum(sizes, _SIZE_RANGE * op.maximum(op.max_abs(x), 1.0))
+            sizes = op.minimum(sizes, _SIZE_RANGE * each.maximum(op.floats(op.max_abs(x))[0], 1.0))
             straight = op.where(vanishing, op.maximum(straight, sizes * precision**0.5), straight)
         forward = op.minimum(op.where(second > 0, root / op.sqrt(2 * second), inf), straight)
         # Over a step that is far too long, the slope and so the noise seem huge too.
