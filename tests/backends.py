@@ -32,7 +32,7 @@ def like(x, values):
 
 def host(a):
     if array_api_compat.is_torch_array(a):
-        a = a.detach()
+        return a.numpy(force=True).copy()
     if array_api_compat.is_cupy_array(a):
         return a.get()
     return np.array(

@@ -149,6 +149,18 @@ def test_wrong_returns_are_explained(route):
             bfgs(fun, tensor([3, 3]))
 
 
+def test_tensors_reach_the_host_without_dlpack(route, monkeypatch, tmp_path):
+    """Before PyTorch 2.9, a tensor's `__dlpack__` refused NumPy's request for a device."""
+    monkeypatch.delattr(torch.Tensor, "__dlpack__")
+    path, box = tmp_path / "run.npz", torch.tensor([[-5.0, 5.0]] * 3, dtype=torch.float64)
+    lbfgsb(BOWL.fun, tensor(BOWL.x0), maxiter=2, checkpoint=path)
+    for x in (
+        lbfgsb(BOWL.fun, tensor(BOWL.x0), resume=path).x,
+        minimize_ext.multistart(BOWL.fun, box, n_starts=2).x,
+    ):
+        assert_allclose(x, BOWL.solution, atol=1e-4)
+
+
 def test_constraints_get_tensors():
     constraint = {"type": "eq", "fun": lambda x: torch.sum(x) - 1}
     result = minimize_ext.minimize(lambda x: x @ x, tensor([3, 1]), constraints=constraint)

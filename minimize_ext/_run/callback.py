@@ -1,6 +1,7 @@
 """The user's callback, in either of SciPy's two forms."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,13 @@ from scipy.optimize import OptimizeResult
 from .._parts.stop import Cause, Stop
 from .driver import Observer, Run
 
+if sys.version_info >= (3, 14):  # where a signature evaluates annotations, defined or not
+    from annotationlib import Format
+
+    _UNEVALUATED = {"annotation_format": Format.STRING}
+else:
+    _UNEVALUATED: dict[str, Any] = {}
+
 
 def callback_observer(
     callback: Callable[..., Any], convert: Callable[[Any], Any] | None = None
@@ -16,7 +24,8 @@ def callback_observer(
     if not callable(callback):
         raise TypeError(f"`callback` must be a function, not {type(callback).__name__}.")
     try:
-        wants_result = set(inspect.signature(callback).parameters) == {"intermediate_result"}
+        names = inspect.signature(callback, **_UNEVALUATED).parameters
+        wants_result = set(names) == {"intermediate_result"}
     except ValueError:  # some built-ins have no signature
         wants_result = False
 

@@ -7,13 +7,16 @@ threading layer. Slices of a `nogil` loop do neither.
 import hashlib
 import math
 import os
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from concurrent import futures
+from contextlib import suppress
+from functools import cache, partial
+from threading import Lock
 from typing import Any
 
 import numba
 import numpy as np
 
+from .machine import usable_cores
 from .space import Rule, Space
 from .tracing import Program, describe, trace
 
@@ -35,12 +38,37 @@ np.empty(31 * 2**20, np.uint8)
 
 
 @cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, "minimize_ext")
+def _pool() -> futures.Executor:
+    return futures.ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, "minimize_ext")
 
 
 if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
     os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def thread_count(n: int) -> int:
+    """How many threads should share vectors of this length."""
+    if n >= 2 * _LEAST_PER_THREAD:
+        with suppress(RuntimeError):  # joblib cannot be imported once the main thread has ended
+            return min(usable_cores(), n // _LEAST_PER_THREAD)
+    return 1
+
+
+def _share(tasks: list[Any]) -> None:
+    """Do each task once, and drop it. This thread takes those that the pool has not begun."""
+    locks = [Lock() for _ in tasks]
+
+    def run(k: int) -> None:
+        with locks[k]:
+            if tasks[k]:
+                tasks[k]()
+                tasks[k] = None
+
+    with suppress(RuntimeError):  # the main thread has ended, or the system allows no more threads
+        for k in range(1, len(tasks)):
+            _pool().submit(run, k)
+    for k in range(len(tasks)):
+        run(k)
 
 
 @numba.njit(fastmath={"reassoc", "nsz"})
@@ -86,16 +114,19 @@ def _build(rule: Rule, signature: tuple[Any, ...], dtype: np.dtype) -> tuple[Pro
     scope: dict[str, Any] = {"__name__": __name__, "np": np, "T": dtype.type}
     scope |= {"sqrt": math.sqrt, "add": _add, "larger": _larger, "inf": math.inf}
     exec(compile(f"def {name}{source}", __file__, "exec"), scope)
-    return program, numba.njit(scope[name], nogil=True, cache=True, error_model="numpy")
+    flags = {"nogil": True, "error_model": "numpy"}
+    try:
+        return program, numba.njit(scope[name], cache=True, **flags)
+    except RuntimeError:  # Numba found no folder that it can write to
+        return program, numba.njit(scope[name], **flags)
 
 
 class CpuKernel:
     """A rule, callable on large NumPy operands."""
 
-    def __init__(self, rule: Rule, space: Space) -> None:
+    def __init__(self, rule: Rule, space: Space, threads: int) -> None:
         self.rule, self.n, self.dtype = rule, space.n, space.dtype
         self.blocks = -(-space.n // BLOCK)
-        threads = max(1, min(numba.config.NUMBA_NUM_THREADS, space.n // _LEAST_PER_THREAD))
         self.slices = [
             (self.blocks * k // threads, self.blocks * (k + 1) // threads) for k in range(threads)
         ]
@@ -112,14 +143,13 @@ class CpuKernel:
             for value, operand in zip(operands, program.operands, strict=True)
         ]
         outputs = [np.empty(n, bool if mask else dtype) for mask in program.outputs]
-        partial = np.empty((self.blocks, len(program.accumulators)))
-        arguments = (n, partial, *values, *outputs)
-        others = [_pool().submit(loop, *blocks, *arguments) for blocks in self.slices[1:]]
-        loop(*self.slices[0], *arguments)
-        for other in others:
-            other.result()
-        totals = partial.sum(axis=0)
+        partials = np.empty((self.blocks, len(program.accumulators)))
+        arguments = (n, partials, *values, *outputs)
+        with suppress(OSError):  # Numba keeps the code that it then fails to write to a full disk
+            loop(0, 0, *arguments)  # only compiles
+        _share([partial(loop, *blocks, *arguments) for blocks in self.slices])
+        totals = partials.sum(axis=0)
         for k, (how, _) in enumerate(program.accumulators):
             if how == "max":
-                totals[k] = partial[:, k].max()
+                totals[k] = partials[:, k].max()
         return program.unpack(outputs, totals.astype(dtype))

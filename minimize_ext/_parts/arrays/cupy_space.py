@@ -89,6 +89,20 @@ class CuPySpace(Space):
     def active(self) -> AbstractContextManager[Any]:
         return cupy.cuda.Device(self.device.id)
 
+    def for_any_thread(self, function: Callable[[Array], Any]) -> Callable[[Array], Any]:
+        stream = cupy.cuda.get_current_stream(self.device.id)
+
+        def call(x: Array) -> Any:
+            with self.active():
+                before = cupy.cuda.get_current_stream()
+                stream.use()  # leaving `with stream` would forget a stream that `use` had set
+                try:
+                    return function(x)
+                finally:
+                    before.use()
+
+        return call
+
     def holds(self, value: Any, shape: tuple[int, ...] | None = None) -> bool:
         return (
             type(value) is cupy.ndarray

@@ -95,16 +95,19 @@ class CompiledSpace(NumPySpace):
     """Long vectors, for which passes over memory are what costs."""
 
     def __init__(self, x: np.ndarray) -> None:
+        from .cpu_kernel import thread_count  # imports Numba
+
         super().__init__(x)
+        self.threads = thread_count(self.n)
         self._inner_product = self.compile(inner_product)
 
     def holds(self, value: Any, shape: tuple[int, ...] | None = None) -> bool:
         return super().holds(value, shape) and value.flags.c_contiguous
 
     def compile(self, rule: Rule) -> Callable[..., Any]:
-        from .cpu_kernel import CpuKernel  # imports Numba
+        from .cpu_kernel import CpuKernel
 
-        return CpuKernel(rule, self)
+        return CpuKernel(rule, self, self.threads)
 
     def dot(self, a: Array, b: Array) -> Scalar:
         # BLAS would wake its own threads, which then spin against the kernels' and the user's.

@@ -25,6 +25,17 @@ def inner_product(op: "Space", a: Array, b: Array) -> tuple[Scalar]:
     return (op.dot(a, b),)
 
 
+def to_numpy(array: Any) -> np.ndarray:
+    """An array of any library, dtype and shape, on the host. It may share memory with `array`."""
+    if isinstance(array, np.ndarray):
+        return array
+    if array_api_compat.is_cupy_array(array):
+        return array.get(order="A")
+    if array_api_compat.is_torch_array(array):  # its DLPack takes no device before PyTorch 2.9
+        return array.numpy(force=True)
+    return np.from_dlpack(array, device="cpu")
+
+
 class Space:
     """The vectors of one problem: their library, device, dtype and length.
 
@@ -50,6 +61,10 @@ class Space:
     def active(self) -> AbstractContextManager[Any]:
         """A context in which new arrays land on this space's device."""
         return nullcontext()
+
+    def for_any_thread(self, function: Callable[[Array], Any]) -> Callable[[Array], Any]:
+        """`function`, run on this space's device and this thread's stream whoever calls it."""
+        return function
 
     def asarray(self, values: Any) -> Array:
         """`values` with this space's library, device and dtype; not a copy if it has them."""
@@ -93,7 +108,7 @@ class Space:
 
     def to_host(self, a: Array) -> np.ndarray:
         """A NumPy array with the values of `a`, which it may share memory with."""
-        return np.from_dlpack(a, device="cpu")  # type: ignore[arg-type]
+        return to_numpy(a)
 
     def floats(self, *scalars: Scalar) -> list[float]:
         """The scalars as Python floats, all fetched in one transfer."""
@@ -120,9 +135,9 @@ class Space:
             )
 
     def _free_bytes(self) -> int:
-        import psutil  # only large problems pay for the import
+        from .machine import free_memory  # only large problems pay for the import
 
-        return psutil.virtual_memory().available
+        return free_memory()
 
     def compile(self, rule: Rule) -> Callable[..., Any]:
         """`rule(op, *operands)` as a function of its operands, in one pass over memory if possible.
