@@ -1,5 +1,6 @@
 """The checkpoint file survives interrupts, crashes and kills, and refuses what it cannot use."""
 
+import itertools
 import json
 import signal
 import subprocess
@@ -207,6 +208,35 @@ def test_a_full_disk_leaves_the_old_file(path, monkeypatch):
     assert list(path.parent.iterdir()) == [path]
 
 
+def fill_the_disk_after(writes, monkeypatch):
+    count = itertools.count(1)
+
+    def fsync(_):
+        if next(count) > writes:
+            raise OSError("No space left on device")
+
+    monkeypatch.setattr("os.fsync", fsync)
+
+
+@pytest.mark.parametrize(("every", "writes"), [(1e9, 1), (0, 4)])
+def test_a_disk_that_fills_does_not_cost_the_result(path, monkeypatch, every, writes):
+    fill_the_disk_after(writes, monkeypatch)
+    with pytest.warns(RuntimeWarning, match="out of date: No space") as caught:
+        assert_same_work(solve(checkpoint=path, checkpoint_every=every), solve())
+    assert caught[0].filename.endswith("cases.py")
+    assert archive.read(path)["nit"] == writes - 1
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("action", "error"), [(raising(KeyError), KeyError), (press_ctrl_c, KeyboardInterrupt)]
+)
+def test_a_disk_that_fills_hides_no_exception(path, monkeypatch, action, error):
+    fill_the_disk_after(1, monkeypatch)
+    with pytest.warns(RuntimeWarning, match="No space"), pytest.raises(error):
+        solve(wrap=at_call(20, action), checkpoint=path)
+
+
 def assert_refused(path, message, method=bfgs, x0=ROSENBROCK.x0):
     before = path.read_bytes()
     with pytest.raises(ValueError, match=message):
@@ -224,6 +254,53 @@ def test_a_damaged_file_is_refused_and_untouched(path):
     for entries in ({"x": np.zeros(2)}, {"header": np.array([{}], dtype=object)}):
         np.savez(path, **entries)
         assert_refused(path, "not a checkpoint")
+
+
+def test_flipped_bits_are_refused_unless_they_change_nothing(path):
+    lbfgsb(lambda x: (x @ x, 2 * x), np.ones(600), jac=True, maxiter=0, maxcor=1, checkpoint=path)
+    whole, saved, rng = path.read_bytes(), archive.read(path), np.random.default_rng(0)
+    # Each byte of one entry's records in zip and NumPy's formats, and of the file's last record.
+    entry, listing = whole.rindex(b"(600,)"), whole.rindex(b"PK\1\2")
+    places = [*range(entry - 120, entry + 10), *range(listing, len(whole))]
+    changes = [(place, 1 << rng.integers(8)) for place in places] + [(entry + 1, 2)]  # to 400
+    for place, bit in [*changes, (listing + 8, 1), (listing + 10, 8)]:  # "encrypted", "deflated"
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ bit]) + whole[place + 1 :])
+        try:
+            np.testing.assert_equal(archive.read(path), saved)
+        except ValueError as error:
+            assert "damaged" in str(error)
+
+
+def rewrite(path, entries, header):
+    np.savez(path, **entries | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
+
+
+def spoilt(tree):
+    """Copies of a JSON tree, each with one key missing or of the wrong type."""
+    for key, value in tree.items():
+        yield {other: tree[other] for other in tree if other != key}
+        for wrong in ["text", *(spoilt(value) if isinstance(value, dict) else ())]:
+            yield tree | {key: wrong}
+
+
+def test_missing_and_misshapen_members_are_refused(path):
+    solve(checkpoint=path, maxiter=5)
+    with np.load(path) as arrays:
+        entries = dict(arrays)
+    header = json.loads(entries.pop("header").tobytes())
+    for name, array in entries.items():
+        others = {other: entries[other] for other in entries if other != name}
+        wrong = [array[None], np.ravel(array)[1:], array.astype(complex), array.astype(str)]
+        for changed in [others, *(others | {name: each} for each in wrong)]:
+            rewrite(path, changed, header)
+            assert_refused(path, "damaged")
+    for snapshot in [None, *spoilt(header["snapshot"])]:
+        rewrite(path, entries, header | {"snapshot": snapshot})
+        assert_refused(path, "damaged")
+    rewrite(path, entries, header | {"version": 1})
+    assert_refused(path, "damaged")
+    rewrite(path, entries, header)
+    assert_same_work(solve(resume=path), solve())
 
 
 def test_a_file_from_another_run_is_refused_and_untouched(path, monkeypatch):

@@ -68,14 +68,14 @@ def solve(
         start[0] = _move_inside(spec, space, box, start[0])
         steering = for_solver | for_objective
         if steering.pop("workers", None) is not None:
-            for_objective["workers"] = open_workers(for_objective["workers"], cleanup)
+            for_objective["workers"] = open_workers(for_objective["workers"], space, cleanup)
         objective = _make_objective(spec, space, box, functions, args, for_objective)
         if tensors is not None:
             tensors.charge_to(objective)
         if options.checkpoint is not None:
             from .._run.checkpoint import Checkpoint
 
-            checkpoint = Checkpoint(options.checkpoint, options.checkpoint_every)
+            checkpoint = Checkpoint(options.checkpoint, options.checkpoint_every, warn)
             objective.call = checkpoint.guard(objective.call)
 
         # Overflow and NaN at trial points are expected, and are dealt with where they arise.

@@ -2,31 +2,42 @@
 
 The entry `header` is UTF-8 JSON, ``{"format": FORMAT, "version": VERSION, "snapshot": tree}``. In
 the tree, ``{"$array": name}`` and ``{"$scalar": name}`` stand for the archive's other entries.
+The header's "checksum", which the first release did not write, is that of `_checksum`.
 """
 
 import json
 import os
 import zipfile
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import array_api_compat
 import numpy as np
 
-from .._parts.arrays import Array
+from .._parts.arrays import Array, to_numpy
 from .._parts.state import VERSION
 
 FORMAT = "minimize_ext checkpoint"
 
 
-def to_numpy(array: Array) -> np.ndarray:
-    """An array of any library, dtype and shape, on the host."""
-    if isinstance(array, np.ndarray):
-        return array
-    if array_api_compat.is_cupy_array(array):
-        return array.get(order="A")  # type: ignore[attr-defined]
-    return np.from_dlpack(array, device="cpu")  # type: ignore[arg-type]
+@contextmanager
+def _expecting_damage(source: object) -> Iterator[None]:
+    """Between them, the readers of zip, NumPy and JSON raise a dozen types at damaged bytes."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise ValueError(
+            f"Cannot resume from {source}: it is truncated, damaged or not a checkpoint."
+        ) from error
+
+
+def _checksum(snapshot: dict[str, Any]) -> int:
+    """Of the tree, with each array as its dtype and shape. Zip's own checksums cover the values."""
+    return zlib.crc32(json.dumps(snapshot, default=lambda a: [a.dtype.str, a.shape]).encode())
 
 
 def map_arrays(tree: Any, convert: Callable[[Array], Any]) -> Any:
@@ -43,7 +54,9 @@ def up_to_date(snapshot: dict[str, Any], version: Any, source: object) -> dict[s
     if version == 1:
         from .migration import from_version_1  # few runs pay for the import
 
-        return from_version_1(map_arrays(snapshot, to_numpy))
+        snapshot = map_arrays(snapshot, to_numpy)
+        with _expecting_damage(source):
+            return from_version_1(snapshot)
     if version != VERSION:
         raise ValueError(
             f"Cannot resume from {source}: its state has format version {version}, and this "
@@ -57,11 +70,11 @@ def write(path: Path, snapshot: dict[str, Any]) -> None:
     arrays: dict[str, Any] = {}
 
     def set_aside(value: Any) -> dict[str, str]:
-        name, scalar = f"a{len(arrays)}", isinstance(value, np.generic)
-        arrays[name] = value if scalar else to_numpy(value)
-        return {"$scalar" if scalar else "$array": name}
+        arrays[name := f"a{len(arrays)}"] = value
+        return {"$scalar" if isinstance(value, np.generic) else "$array": name}
 
-    header = {"format": FORMAT, "version": VERSION, "snapshot": snapshot}
+    tree = map_arrays(snapshot, to_numpy)
+    header = {"format": FORMAT, "version": VERSION, "checksum": _checksum(tree), "snapshot": tree}
     text = np.frombuffer(json.dumps(header, default=set_aside).encode(), np.uint8)
     partial = path.with_name(f"{path.name}.partial")
     try:
@@ -82,16 +95,14 @@ def read(path: Path) -> dict[str, Any]:
             return arrays[node["$scalar"]][()]
         return arrays[node["$array"]] if "$array" in node else node
 
-    damaged = ValueError(
-        f"Cannot resume from {path}: it is truncated, damaged or not a checkpoint."
-    )
-    with path.open("rb") as file:
-        try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-                header = json.loads(arrays["header"].tobytes(), object_hook=put_back)
-            kind, version, snapshot = header["format"], header["version"], header["snapshot"]
-        except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
-            raise damaged from error
-    if kind != FORMAT:
-        raise damaged
+    with path.open("rb") as file, _expecting_damage(path):
+        # Damage can make NumPy stop short of an entry's end, which is where zip checks it.
+        if entry := zipfile.ZipFile(file).testzip():
+            raise zipfile.BadZipFile(f"Bad CRC for {entry}")
+        with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+            header = json.loads(arrays["header"].tobytes(), object_hook=put_back)
+        version, snapshot = header["version"], header["snapshot"]
+        checksum = _checksum(snapshot)
+        if header["format"] != FORMAT or header.get("checksum", checksum) != checksum:
+            raise zipfile.BadZipFile("The header does not match the entries.")
     return up_to_date(snapshot, version, path)

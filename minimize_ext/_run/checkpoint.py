@@ -21,13 +21,13 @@ _WORK_PER_WRITE = 50
 class Checkpoint:
     """Keeps the state of a run in the file at `path`, written every `interval` seconds."""
 
-    def __init__(self, path: Any, interval: float | None) -> None:
+    def __init__(self, path: Any, interval: float | None, warn: Callable[..., None]) -> None:
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"`checkpoint` must be the path of a file to write, not {path!r}.")
         self.path, self.interval = Path(path).expanduser().absolute(), interval  # `fun` may chdir
         if self.path.is_dir() or not self.path.parent.is_dir():
             raise ValueError(f"`checkpoint` must name a file in an existing folder, not {path}.")
-        self.due = 0.0
+        self.warn, self.due = warn, 0.0
         self.in_user_code = self.interrupted = False
         self.usual_handler: Any = None
 
@@ -46,16 +46,21 @@ class Checkpoint:
     def keeping(self, run: Run, labels: dict[str, Any]) -> Iterator[None]:
         """Save `labels` with the state of `run` while it is driven, and when it ends."""
 
-        def save(run: Run) -> None:
+        def save(run: Run, must: bool = False) -> None:
             began = monotonic()
-            archive.write(self.path, labels | run.snapshot())
+            try:
+                archive.write(self.path, labels | run.snapshot())
+            except OSError as error:
+                if must:
+                    raise
+                self.warn(f"The checkpoint {self.path} is out of date: {error}", RuntimeWarning)
             now = monotonic()
             usual = max(_LEAST_SECONDS, _WORK_PER_WRITE * (now - began))
             self.due = now + (usual if self.interval is None else self.interval)
 
         def pause(run: Run) -> None:
             if self.interrupted or monotonic() >= self.due:
-                save(run)
+                save(run, must=not self.due)  # only at the first write does an error cost no work
                 self._deliver_interrupt()
 
         run.pause = pause
