@@ -7,7 +7,7 @@ import array_api_compat
 import numpy as np
 from scipy.optimize import Bounds
 
-from .._parts.arrays import Array, space_of
+from .._parts.arrays import Array, on_device_of, space_of
 from .._parts.arrays.columns import Columns
 from .._parts.box import Box
 from .._run.returns import as_own_array
@@ -28,8 +28,9 @@ def start_rows(x0: Any, xp: Any) -> Array:
             f"`x0` must have shape (B, n), a row for each problem, not {shape}. "
             "Repeat one start with `tile(x0, (B, 1))`."
         )
-    flat = start_vector(_library(x0).reshape(x0, (-1,)), xp)
-    return _library(flat).reshape(flat, shape)
+    with on_device_of(x0):
+        flat = start_vector(_library(x0).reshape(x0, (-1,)), xp)
+        return _library(flat).reshape(flat, shape)
 
 
 def _library(array: Array) -> Any:

@@ -9,7 +9,7 @@ import array_api_compat
 import numpy as np
 from scipy.optimize import Bounds
 
-from .._parts.arrays import Array, Space
+from .._parts.arrays import Array, Space, on_device_of
 from .._parts.box import Box
 from .._run.returns import GPU_ADVICE
 
@@ -35,7 +35,8 @@ def start_vector(x0: Any, xp: Any = None) -> Array:
     if xp is not None:
         if not hasattr(xp, "asarray"):
             raise TypeError(f"`xp` must be an array library, such as the module cupy, not {xp!r}.")
-        x0 = xp.asarray(x0)
+        with on_device_of(x0):
+            x0 = xp.asarray(x0)
     xp = np if isinstance(x0, np.ndarray) else array_api_compat.array_namespace(x0)
     if x0.ndim > 1:
         raise ValueError(f"'x0' must only have one dimension, but has shape {tuple(x0.shape)}.")
@@ -44,7 +45,8 @@ def start_vector(x0: Any, xp: Any = None) -> Array:
         if xp.isdtype(dtype, "complex floating"):
             raise TypeError("'x0' must be real. Give real and imaginary parts as two variables.")
         dtype = xp.float32 if xp.isdtype(dtype, "real floating") else xp.float64
-    x = xp.astype(x0 if x0.ndim else xp.reshape(x0, (1,)), dtype, copy=True)
+    with on_device_of(x0):
+        x = xp.astype(x0 if x0.ndim else xp.reshape(x0, (1,)), dtype, copy=True)
     if not x.shape[0]:
         raise ValueError("'x0' is empty: there is nothing to minimise over.")
     return x

@@ -128,7 +128,7 @@ def _search_each(
     """Where all searches ended, in host arrays, and a function that gives one's whole result."""
     show_progress = search.arguments["options"].pop("progress", False)
     with ExitStack() as cleanup:
-        mapper = open_workers(workers, cleanup) or map
+        mapper = open_workers(workers, space, cleanup) or map
         results = mapper(search, [space.asarray(rows) for rows in candidates])
         if show_progress:
             from .._run.progress_bar import tqdm  # optional

@@ -15,4 +15,4 @@ def warn(message: str, category: type[Warning]) -> None:
 
 
 def _is_library(module: str) -> bool:
-    return module.startswith(("minimize_ext.", "scipy.optimize._"))
+    return module.startswith(("minimize_ext.", "scipy.optimize._", "contextlib"))
