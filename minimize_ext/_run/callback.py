@@ -10,12 +10,11 @@ from scipy.optimize import OptimizeResult
 from .._parts.stop import Cause, Stop
 from .driver import Observer, Run
 
+_UNEVALUATED: dict[str, Any] = {}
 if sys.version_info >= (3, 14):  # where a signature evaluates annotations, defined or not
     from annotationlib import Format
 
-    _UNEVALUATED = {"annotation_format": Format.STRING}
-else:
-    _UNEVALUATED: dict[str, Any] = {}
+    _UNEVALUATED["annotation_format"] = Format.STRING
 
 
 def callback_observer(
