@@ -16,12 +16,13 @@ from .._parts.batch.distinct import APART, distinct_minima
 from .._parts.stop import Cause
 from .._run.workers import open_workers
 from .batch import minimize_batch
-from .inputs import start_vector
+from .inputs import each_constraint, start_vector
 from .method import Method
 from .methods import find_method
 from .starts import LocalSearch, Score, draw_candidates, search_box
 
 _COUNTERS = ("nfev", "njev", "nhev")
+_MOST_STARTS = 2**25  # their candidates come from a Sobol sequence of at most 2**30 points
 
 
 def multistart(
@@ -72,11 +73,15 @@ def multistart(
         distinct minima as rows, best first, `funl` their values, and `hits` how many searches
         converged to each.
     """
-    options, count = dict(options or {}), checks.count("n_starts", n_starts, 1)
+    options, count = dict(options or {}), checks.count("n_starts", n_starts, 1, _MOST_STARTS)
     checks.positive("n_starts", count)
+    checks.switch("vectorized", vectorized)
+    for name in ("disp", "progress"):
+        checks.switch(name, options.get(name))
     for name in ("resume", "checkpoint"):
         if options.get(name) is not None:
             raise ValueError(f"The option `{name}` is for a single search, not for `multistart`.")
+    constraints = each_constraint(constraints)
     if vectorized and (constraints or hess or hessp or workers not in (None, 1)):
         raise ValueError("`constraints`, `hess`, `hessp` and `workers` need vectorized=False.")
     show, maxtime = options.pop("disp", False), checks.number("maxtime", options.get("maxtime"), 0)

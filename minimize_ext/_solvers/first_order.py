@@ -48,6 +48,7 @@ class FirstOrderOptions(Options):
     def __post_init__(self) -> None:
         self.gtol = checks.number("gtol", self.gtol, 0)
         self.epochs = checks.count("epochs", self.epochs)
+        self.rng = checks.converted("rng", self.rng, np.random.default_rng)
         if not callable(self.learning_rate):
             self.learning_rate = checks.positive("learning_rate", self.learning_rate)
         if not callable(self.noise):
@@ -229,8 +230,7 @@ class FirstOrder(Solver):
     def follow(self, lead: Lead) -> None:
         self.x, self.f, self.g = lead.x, lead.f, lead.g
         self.policy.forget()
-        if lead.g is not None:  # a run's last move comes without it
-            self._measure_gradient()
+        self._measure_gradient()
 
     def escape(self, negligible: float, stalled: bool) -> bool:
         """With `noise`, leave a stationary point at random, unless that was tried from as low.

@@ -17,7 +17,7 @@ from .._parts.state import stored
 from .._parts.stop import Cause, Stop
 from .._parts.tolerances import Tolerances, tolerances
 from .quasi_newton import QuasiNewton
-from .solver import Options, Spec
+from .solver import NO_DESCENT, SUCCESS, Options, Spec, headed
 
 # Up to this many variables a full matrix is cheaper to apply than ten pairs, and forgets nothing.
 _FULL_MEMORY_UP_TO = 64
@@ -38,9 +38,9 @@ class LBFGSBOptions(Options):
     maxls: int = 30
 
     def __post_init__(self) -> None:
-        self.maxcor = checks.count("maxcor", self.maxcor, 1)
-        self.ftol = checks.number("ftol", self.ftol, 0)
-        self.gtol = checks.number("gtol", self.gtol, 0)
+        self.maxcor = checks.count("maxcor", self.maxcor, 1, 1e6)
+        self.ftol = checks.tolerance("ftol", self.ftol)
+        self.gtol = checks.tolerance("gtol", self.gtol)
         if checks.number("maxls", self.maxls) <= 0:
             raise ValueError("maxls must be positive.")
         self.maxls = checks.count("maxls", self.maxls, 1)
@@ -85,10 +85,13 @@ class LBFGSB(QuasiNewton):
         tol=("ftol", "gtol"),
         evaluations_option="maxfun",
         status={Cause.NOT_FINITE: 2},
-        messages={
-            Cause.ITERATIONS: "STOP: TOTAL NO. OF ITERATIONS REACHED LIMIT",
-            Cause.EVALUATIONS: "STOP: TOTAL NO. OF F,G EVALUATIONS EXCEEDS LIMIT. "
-            + Cause.EVALUATIONS.value,
+        messages={Cause.ITERATIONS: "STOP: TOTAL NO. OF ITERATIONS REACHED LIMIT"},
+        headings={
+            "within `gtol`": "CONVERGENCE: NORM OF PROJECTED GRADIENT <= PGTOL.",
+            "within `ftol`": "CONVERGENCE: RELATIVE REDUCTION OF F <= FACTR*EPSMCH.",
+            SUCCESS: "CONVERGENCE:",
+            Cause.EVALUATIONS: "STOP: TOTAL NO. OF F,G EVALUATIONS EXCEEDS LIMIT.",
+            **headed("ABNORMAL:", Cause.NOT_FINITE, *NO_DESCENT),
         },
     )
     options_type = LBFGSBOptions

@@ -21,6 +21,7 @@ from .solver import Spec
 EPS = sys.float_info.epsilon
 _STATUS = {Cause.NOT_FINITE: 2}
 _MESSAGES = {
+    Cause.ITERATIONS: "Maximum number of iterations exceeded. Raise `maxiter` to go on.",
     Cause.NOT_FINITE: (
         "NaN result encountered: `fun` is not finite at the start, or anywhere else that was "
         "tried. Give a `bracket` or `bounds` where it is."
@@ -58,6 +59,8 @@ class ScalarSolver:
 
     spec: ClassVar[Spec]
     default_maxiter = 500
+    least_nit = 0
+    """Iterations that are made whatever `maxiter` is, as there is no point without them."""
     success_message = Cause.CONVERGED.value
     xtol: float | None = None
     xatol: float | None = None
@@ -203,6 +206,9 @@ class Golden(Brent):
     )
     default_maxiter = 5000
 
+    def __init__(self, *given: Any, xtol: float | None = None) -> None:
+        super().__init__(*given, xtol=checks.tolerance("xtol", xtol))  # SciPy's Brent is stricter
+
     def narrow(self, bracket: Bracket, rtol: float, atol: float) -> Bracket:
         return golden_section(self.objective.trial, bracket, rtol, atol)
 
@@ -237,10 +243,11 @@ class Bounded(ScalarSolver):
     )
 
     success_message = "Solution found."
+    least_nit = 1
 
     def __init__(self, *given: Any, xatol: float | None = None) -> None:
         super().__init__(*given)
-        self.xatol = checks.number("xatol", xatol, 0)
+        self.xatol = checks.tolerance("xatol", xatol)
         if not (isfinite(self.low) and isfinite(self.high)):
             raise ValueError(
                 "Optimization bounds must be finite scalars. The `bounds` parameter is mandatory "

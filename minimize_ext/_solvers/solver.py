@@ -38,6 +38,18 @@ class Spec:
     """Status codes that differ from `STATUS`."""
     messages: Mapping[Cause, str] = field(default_factory=dict)
     """Messages that differ from the cause's own, where programs match on SciPy's wording."""
+    headings: Mapping[Cause | str, str] = field(default_factory=dict)
+    """The namesake's key phrases. Each heads the messages with that cause, or with those words."""
+
+    def message(self, stop: Stop) -> str:
+        """What a result says of `stop`. The first of the headings that applies is used."""
+        cause, message = stop.cause, stop.message
+        if message == cause.value:
+            message = self.messages.get(cause, message)
+        for key, heading in self.headings.items():
+            if key is cause or (type(key) is str and key in message):
+                return message if message.startswith(heading[:-1]) else f"{heading} {message}"
+        return message
 
 
 STATUS = dict.fromkeys(Cause, 2) | {
@@ -48,6 +60,16 @@ STATUS = dict.fromkeys(Cause, 2) | {
     Cause.NOT_FINITE: 3,
     Cause.CALLBACK: 99,
 }
+
+SUCCESS = Cause.CONVERGED.value
+NO_DESCENT = (Cause.STALLED, Cause.BAD_GRADIENT, Cause.UNBOUNDED, Cause.NOISY)
+"""The causes that SciPy does not tell apart."""
+PRECISION_LOSS = "Desired error not necessarily achieved due to precision loss."
+
+
+def headed(heading: str, *keys: Cause | str) -> dict[Cause | str, str]:
+    """Entries of `Spec.headings`."""
+    return dict.fromkeys(keys, heading)
 
 
 class Pace(NamedTuple):
@@ -70,6 +92,13 @@ NEWTON_SLACK = 1e-6
 """Near its end Newton's method doubles its digits in a step, so these cost half an iteration."""
 
 
+def newton_pace(problem: Problem, spec: Spec) -> Pace:
+    """With differenced products, that last iteration would take a quarter of a run's calls."""
+    assert problem.hessian is not None
+    cheap = problem.hessian.exact or spec.hessian == "matrix"
+    return Pace(slack=NEWTON_SLACK if cheap else 1.0, checkup=100)
+
+
 @dataclass(slots=True, kw_only=True)
 class Options:
     """A method's own options. A subclass checks them as it is made, and never changes them."""
@@ -88,7 +117,9 @@ class SearchOptions(Options):
     c2: float | None = None
 
     def __post_init__(self) -> None:
-        self.gtol, self.norm = checks.number("gtol", self.gtol, 0), checks.number("norm", self.norm)
+        self.gtol, self.norm = checks.tolerance("gtol", self.gtol), checks.number("norm", self.norm)
+        if not self.norm:
+            raise ValueError("`norm` must be the order of a norm, such as 2 or inf, not 0.")
 
     def tolerances(self) -> Tolerances:
         return tolerances(self.gtol, self.norm, needs_gtol=True)

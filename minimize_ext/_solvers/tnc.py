@@ -14,10 +14,10 @@ from .._parts.stop import Cause
 from .._parts.subproblems.step import Step, steepest_step
 from .._parts.tolerances import Tolerances, decrease, length, tolerances
 from .newton_search import NewtonSearch
-from .solver import Options, Spec
+from .solver import NO_DESCENT, SUCCESS, Options, Spec, headed
 
 _LIMITS = dict.fromkeys((Cause.ITERATIONS, Cause.EVALUATIONS, Cause.TIME), 3)
-_NO_WAY_DOWN = {Cause.STALLED: 4, Cause.BAD_GRADIENT: 4, Cause.UNBOUNDED: 6, Cause.NOT_FINITE: 6}
+_NO_WAY_DOWN = dict.fromkeys(NO_DESCENT, 4) | {Cause.UNBOUNDED: 6, Cause.NOT_FINITE: 6}
 
 
 @dataclass(slots=True, kw_only=True)
@@ -39,6 +39,8 @@ class TNCOptions(Options):
         for name in ("gtol", "ftol", "xtol", "maxCGit", "eta", "stepmx", "accuracy"):
             value = checks.number(name, getattr(self, name))
             setattr(self, name, None if value is None or value < 0 else value)
+        for name in ("minfev", "rescale", "mesg_num"):
+            checks.number(name, getattr(self, name))
 
     def tolerances(self) -> Tolerances:
         def scaled_step(space: Space, before: Array, _: float, x: Array, __: float) -> Scalar:
@@ -103,6 +105,14 @@ class TNC(NewtonSearch):
         tol=("xtol", "ftol", "gtol"),
         evaluations_option="maxfun",
         status=_LIMITS | _NO_WAY_DOWN,
+        headings={
+            "within `ftol`": "Converged (|f_n-f_(n-1)| ~= 0).",
+            "within `xtol`": "Converged (|x_n-x_(n-1)| ~= 0).",
+            SUCCESS: "Local minimum reached (|pg| ~= 0).",
+            Cause.EVALUATIONS: "Max. number of function evaluations reached.",
+            **headed("Linear search failed.", Cause.STALLED, Cause.BAD_GRADIENT, Cause.NOISY),
+            **headed("Unable to progress.", Cause.UNBOUNDED, Cause.NOT_FINITE),
+        },
     )
     options_type = TNCOptions
 
@@ -111,11 +121,14 @@ class TNC(NewtonSearch):
         self.may_factorise = options.maxCGit is None
         if options.accuracy:
             self.objective.coarsen(checks.fraction("accuracy", options.accuracy))
+        offset = checks.array("offset", options.offset, self.space)
+        if offset is not None and tuple(offset.shape) not in ((0,), (self.space.n,)):
+            raise ValueError(f"`offset` must hold {self.space.n} numbers.")
         self.weights = None if options.scale is None else self._as_scale(options.scale) ** 2
 
     def _as_scale(self, values: Any) -> Array:
         space = self.space
-        scale = abs(space.asarray(values))
+        scale = abs(checks.array("scale", values, space))
         if tuple(scale.shape) != (space.n,) or not space.xp.all((scale > 0) & (scale < inf)):
             raise ValueError(
                 f"`scale` must hold {space.n} finite numbers other than zero. To fix a variable, "

@@ -47,6 +47,7 @@ def find_bracket(
     reach: float = 0.0,
     share: float = 0.0,
     huge: float = sys.float_info.max,
+    curvature: float = 0.0,
 ) -> Bracket:
     """Go downhill from `x`, by `step` at first, until f rises or `low` or `high` is met.
 
@@ -54,11 +55,24 @@ def find_bracket(
     is as long as `reach`. Given a `share`, the walk ends early, with a bracket of no width, where
     a parabola promises less than that share of the fall so far. `huge` is the largest number that
     the caller's arrays hold. If f falls without end, this raises `Stop`.
+
+    Half the second derivative, if known as `curvature`, puts the second trial on the minimum
+    (Powell 1964, section 8).
     """
     while True:
         a = x + step
         a = low if a < low else high if a > high else a
         fa = fx if a == x else f(a)
+        u = 0.5 * (x + a - (fa - fx) / (a - x) / curvature) if curvature and a != x else nan
+        near = low < u < high and u != a and abs(u - x) < _LONGEST_STRIDE * abs(step)
+        if near and abs(fa - fx) > noise and (fu := f(u)) <= fa and fu <= fx:
+            if parabola(u, fu, x, fx, a, fa)[1] < share * (fx - fu) + noise:
+                return u, u, u, fu, fu, fu
+            if (x - u) * (a - u) < 0:
+                return x, u, a, fx, fu, fa
+            if fu < fx - noise:
+                v, fv, w, fw = (x, fx, a, fa) if abs(u - x) > abs(u - a) else (a, fa, x, fx)
+                return _walk(f, v, fv, w, fw, u, fu, low, high, share, huge)
         if fa < fx - noise:
             return _walk(f, x, fx, x, fx, a, fa, low, high, share, huge)
         b = x - GOLDEN_RATIO * step
@@ -69,7 +83,7 @@ def find_bracket(
         flat = fa - fx <= 100.0 * noise >= fb - fx
         if not flat or abs(step) >= reach or abs(b - a) >= high - low:
             return a, x, b, fa, fx, fb
-        step *= 30
+        step, curvature = 30 * step, 0.0
 
 
 def _walk(

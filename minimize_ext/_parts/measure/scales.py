@@ -21,6 +21,8 @@ Variables outside the mask `wanted` may be skipped, and then have any value.
 
 # A value is taken to be off by up to this many units of its last digit.
 ROUNDINGS = 8
+# A noisy one is taken to be off by up to this many standard deviations.
+DEVIATIONS = 4
 # A variable keeps the size of its own value while that is up to this many measured lengths.
 _SIZE_RANGE = 100.0
 # A central step is up to this many forward ones. The second difference is then thousands of times
@@ -154,6 +156,10 @@ class Scales(Stateful):
         self.least = where(wanted, sizes, self.least)
         self.most = where(wanted, self.least + inf, self.most)
 
+    def note_magnitude(self, magnitude: Each, wanted: Each) -> None:
+        each = self.space.each
+        self.peak = each.where(wanted, each.maximum(self.peak, magnitude), self.peak)
+
     def note_noise(self, noise: Each, f: Each, wanted: Each) -> None:
         where = self.space.each.where
         self.noise = where(wanted, noise, self.noise)
@@ -189,7 +195,7 @@ class Scales(Stateful):
         if steps is None:
             first = each.where((self.share > 0) & (not thorough), 1.0, longer)
             steps = self.central_steps(x, precision) * first
-        self.peak = each.where(wanted, each.maximum(self.peak, magnitude), self.peak)
+        self.note_magnitude(magnitude, wanted)
         # A step stays unless it is too short or too long by these factors.
         too_short = each.minimum(spread / 4, 4.0 if thorough else 10.0)
         too_long: Any = 10.0 if thorough else 3e3
@@ -214,7 +220,7 @@ class Scales(Stateful):
             if adaptive:
                 taken, changes = abs(near.offsets), largest(op, near.changes)
                 forward, resolved = self._forward_step(
-                    taken, changes, second, sizes, magnitude, precision, vector
+                    x, taken, changes, second, sizes, magnitude, precision, vector
                 )
                 ideal = forward * (spread * longer if thorough else spread)
                 if op.any(~resolved):
@@ -253,6 +259,7 @@ class Scales(Stateful):
 
     def _forward_step(
         self,
+        x: Array,
         taken: Array,
         changes: Array,
         second: Array,
@@ -277,6 +284,8 @@ class Scales(Stateful):
         straight = root * op.sqrt(scale) / slopes
         if vector or op.any(1e3 * magnitude < terms):  # f is next to nothing beside its terms
             vanishing = vector | (1e3 * magnitude < terms)
+            # A size from a steep start would keep itself alive here, and dwarf all of x.
+            sizes = op.minimum(sizes, _SIZE_RANGE * op.maximum(op.max_abs(x), 1.0))
             straight = op.where(vanishing, op.maximum(straight, sizes * precision**0.5), straight)
         forward = op.minimum(op.where(second > 0, root / op.sqrt(2 * second), inf), straight)
         # Over a step that is far too long, the slope and so the noise seem huge too.
