@@ -505,7 +505,8 @@ def test_multipliers_are_scipys():
     ours = scipy.optimize.minimize(method=slsqp, constraints=constraints, **arguments)
     peer = scipy.optimize.minimize(method="SLSQP", constraints=constraints, tol=1e-12, **arguments)
     assert_allclose(ours.multipliers, [4, 4, 0, 0, 2, 6], atol=1e-6)
-    assert_allclose(ours.multipliers, peer.multipliers, atol=1e-5)
+    if np.lib.NumpyVersion(scipy.__version__) >= "1.16.0":  # the first to report them
+        assert_allclose(ours.multipliers, peer.multipliers, atol=1e-5)
 
 
 def test_given_tolerances_are_absolute():

@@ -118,7 +118,10 @@ def test_every_form_of_jacobian_on_badly_scaled_columns(form, loss):
     rng = np.random.default_rng(2)
     a = rng.normal(size=(900, 40)) * (rng.random((900, 40)) < 0.1)
     b, units = rng.normal(size=900), np.logspace(-6, 6, 40)
-    expected = least_squares(lambda x: a @ x - b, np.zeros(40), lambda _: a, loss=loss, **TIGHT)
+    # SciPy 1.15 scales the Jacobian that it is given in place.
+    expected = least_squares(
+        lambda x: a @ x - b, np.zeros(40), lambda _: a.copy(), loss=loss, **TIGHT
+    )
     problem = {"fun": lambda x: a @ (x * units) - b, "x0": np.zeros(40), "loss": loss}
     fit = gauss_newton(jac=lambda _: form(a * units), **problem)
     assert fit.success

@@ -267,6 +267,9 @@ def bumpy(x):
     return float(np.sum((x - 0.3) ** 2 - 2 * np.cos(3 * (x - 0.3))))
 
 
+takes_a_polisher = pytest.mark.skipif(
+    np.lib.NumpyVersion(scipy.__version__) < "1.17.0", reason="`polish` is only a switch"
+)
 GLOBAL_SEARCHES = {
     "basinhopping": lambda method: so.basinhopping(
         bumpy, [2, 2], 20, stepsize=2, minimizer_kwargs={"method": method}, rng=0
@@ -281,7 +284,13 @@ GLOBAL_SEARCHES = {
 }
 
 
-@pytest.mark.parametrize("search", GLOBAL_SEARCHES)
+@pytest.mark.parametrize(
+    "search",
+    [
+        pytest.param(name, marks=[takes_a_polisher] * ("evolution" in name))
+        for name in GLOBAL_SEARCHES
+    ],
+)
 @pytest.mark.parametrize("method", [lbfgsb, slsqp], ids=repr)
 def test_scipys_global_searches(search, method, ran):
     search = GLOBAL_SEARCHES[search]
@@ -293,6 +302,7 @@ def test_scipys_global_searches(search, method, ran):
     assert_allclose([ours.fun, by_string.fun], -4, atol=1e-8)
 
 
+@takes_a_polisher
 def test_differential_evolution_takes_a_bare_method(ran):
     result = so.differential_evolution(bumpy, BOX, maxiter=10, polish=lbfgsb, rng=0)
     assert ran == {"lbfgsb": 1}

@@ -99,7 +99,7 @@ Source = WholeObjective | MiniBatches
 def _gatherer(part: Array, order: np.ndarray) -> Gatherer:
     """A function that copies a stretch of `order` out of `part`, on the device that holds it."""
     if isinstance(part, np.ndarray):
-        part = np.asarray(part) if isinstance(part, np.memmap) else part  # type: ignore[assignment]
+        part = np.asarray(part) if isinstance(part, np.memmap) else part  # type: ignore[assignment, unused-ignore]
         # `take` is the quicker, but first copies the whole of an array with any other layout.
         if part.flags.c_contiguous:
             return lambda start, stop: part.take(order[start:stop], 0)
