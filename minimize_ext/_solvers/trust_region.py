@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from inspect import cleandoc
 from math import inf, isfinite, nan
 from typing import Any
 
@@ -89,7 +90,8 @@ class TrustRegion(Solver):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls.__doc__ = (cls.__doc__ or "").rstrip() + _PARAMETERS
+        # Python indents docstrings up to 3.12, and not after.
+        cls.__doc__ = "\n\n".join(map(cleandoc, (cls.__doc__ or "", _PARAMETERS)))
 
     def __init__(self, problem: Problem, options: TrustOptions) -> None:
         super().__init__(problem, options)
