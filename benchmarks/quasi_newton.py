@@ -2,12 +2,13 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import torch
 from scipy.optimize import Bounds, rosen, rosen_der
 
-from minimize_ext import bfgs, lbfgsb
+from minimize_ext import adam, bfgs, cg, lbfgsb
 
 from .harness import against_namesake, overhead, peak_vectors, report, side_by_side, through_scipy
 from .objectives import ACTIVE_BOUNDS, valley
@@ -81,18 +82,18 @@ def main():
     times = side_by_side(overhead, ours, torch_lbfgs(fun, x0, SHORT["maxiter"]))
     report("lbfgsb, n = 1e+06, torch.optim.LBFGS", times, 1.1, 2)
 
-    weight, buffer = np.linspace(1, 1e4, n), np.empty(n)
+    weight, buffer = np.linspace(1, 100, n), np.empty(n)
 
     def frugal(x):  # allocates nothing, so that all that is counted is the solver's
         x -= 1
-        return np.multiply(weight, x, out=buffer) @ x / 2, buffer
+        return np.multiply(weight, x, out=buffer) @ x / 2 + 1, buffer
 
-    for bounds in (None, Bounds(-5, 0.999)):
-        vectors = peak_vectors(
-            lambda b=bounds: lbfgsb(frugal, x0, jac=True, bounds=b, maxiter=60), n
-        )
+    for method, bounds in ((lbfgsb, None), (lbfgsb, Bounds(-5, 0.999)), (cg, None), (adam, None)):
+        solve = partial(method, frugal, x0, jac=True, bounds=bounds)
+        steps, whole = peak_vectors(partial(solve, maxiter=15), n), peak_vectors(solve, n)
         print(
-            f"lbfgsb{' with bounds' * bool(bounds)}, peak memory: {vectors:.1f} vectors, target 30"
+            f"{method.__name__}{' with bounds' * bool(bounds)}, peak memory: {steps:.1f} vectors "
+            f"while it steps, {whole:.1f} in a whole solve{', target 30' * (method is lbfgsb)}"
         )
 
     runs = [float(subprocess.check_output([sys.executable, "-c", FIRST_SOLVE])) for _ in range(5)]

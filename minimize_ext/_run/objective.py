@@ -103,6 +103,7 @@ class CountedObjective(Stateful):
 
     def value(self, x: Array) -> float:
         if self.jac is True:  # keep the gradient, which is likely to be asked for next
+            self._joint = None  # frees two vectors
             f, g = self.value_and_gradient(x)
             self._joint = x, g
             return f
