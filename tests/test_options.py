@@ -125,9 +125,9 @@ def test_maxiter_of_zero_and_of_infinity(method):
 
 @pytest.mark.parametrize("limit", ["maxiter", "maxfev"])
 def test_lifting_one_limit_does_not_lower_the_other(limit):
-    result = nelder_mead(rosen, np.zeros(6), **{limit: np.inf})
+    result = nelder_mead(rosen, np.zeros(10), **{limit: np.inf})
     assert result.success, result.message
-    assert result.nfev > 200 * 6  # the limit that SciPy would set
+    assert result.nfev > 200 * 10  # the limit that SciPy would set
 
 
 @pytest.mark.parametrize("method", [brent, golden, bounded], ids=repr)

@@ -419,3 +419,43 @@ def test_other_rounding_at_a_minimum_of_zero_is_not_a_change(method, dtype):
 
     first = solve([0, 1, 2])
     assert_allclose(solve([2, 1, 0], resume=first).x, 1 / 3, atol=1e-2)
+
+
+@each_method(lambda spec: not (spec.gradient or spec.constraints))
+@pytest.mark.parametrize(("wall", "constant"), [(1, 0), (np.inf, 1e9)])
+def test_a_change_shows_beside_a_wall_and_under_a_large_constant(method, wall, constant):
+    def fun(x, centre):
+        return constant + ((x - centre) ** 2).sum() if x[0] <= wall else np.inf
+
+    first = method(fun, [1, 0], (3,))
+    with pytest.raises(ValueError, match="change to `fun`"):
+        method(fun, [1, 0], (4,), resume=first)
+
+
+def test_noise_that_is_seldom_there_is_no_change():
+    rng = np.random.default_rng(0)
+
+    def fun(x):
+        return rng.binomial(1, 0.9) + ((x - 1) ** 2).sum()
+
+    for _ in range(20):
+        first = minimize_ext.nelder_mead(fun, [3, 3], maxfev=60)
+        assert minimize_ext.nelder_mead(fun, [3, 3], maxfev=70, resume=first).nfev > first.nfev
+
+
+@each_method(lambda spec: spec.constraints)
+def test_a_row_that_was_infinite_at_the_start_still_counts_as_met(method):
+    given = {
+        "fun": lambda x: scipy.optimize.rosen(x + np.array([1.01, 0])),
+        "x0": [-0.5, 3],
+        "constraints": {"type": "ineq", "fun": lambda x: np.inf if x[0] < 0 else 2 - x[0] * x[1]},
+    }
+
+    def stop(intermediate_result):
+        if intermediate_result.x[0] >= 0:
+            raise StopIteration
+
+    first, whole = method(**given, callback=stop), method(**given)
+    assert not first.success
+    assert_allclose(whole.x, [-0.01, 1], atol=1e-4)
+    assert method(**given, resume=first).x.tolist() == whole.x.tolist()

@@ -349,3 +349,36 @@ def test_no_trial_lands_on_zero_by_construction(method, exact):
 
         method(fun, x0, jac=jac if exact and method.spec.gradient else None, maxfev=200)
         assert np.abs(seen).min() > 1e-9
+
+
+@each_method(lambda spec: spec.scipy_name in ("BFGS", "CG", "TNC"))
+def test_a_gradient_that_is_nan_on_a_kink_gives_no_false_success(method):
+    successes = 0
+    for seed in range(16):
+        rng = np.random.default_rng(seed)
+        table, y = rng.integers(-3, 4, (9, 2)), rng.integers(-9, 9, 9)
+        least = -scipy.optimize.linprog(-y, A_eq=table.T, b_eq=[0, 0], bounds=(-1, 1)).fun
+        result = method(
+            lambda x, table, y: abs(table @ x - y).sum(),
+            5 * rng.normal(size=2),
+            (table, y),
+            jac=lambda x, table, y: (table @ x - y) / abs(table @ x - y) @ table,
+        )
+        successes += result.success
+        assert result.fun <= least * (1 + 1e-6) or not result.success
+    assert successes >= 15
+
+
+@each_batch_method(lambda spec: not spec.gradient)
+def test_a_fit_within_bounds_does_not_depend_on_the_other_rows(method):
+    rng = np.random.default_rng(4)
+    mixing, centres = rng.normal(size=(5, 5)), 0.7 * rng.normal(size=(12, 5))
+
+    def solve(rows):
+        def fun(x, centre):
+            return 1 + (((x - centre)[:, :, None] * mixing).sum(1) ** 2).sum(1)
+
+        given = {"method": method, "data": (centres[rows],), "bounds": [(-1, 1)] * 5}
+        return minimize_batch(fun, centres[rows] * 0 + 0.1, **given).nfev.tolist()
+
+    assert solve(slice(12))[8:] == [solve(slice(k, k + 1))[0] for k in range(8, 12)]

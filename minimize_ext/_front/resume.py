@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from math import inf, isfinite, nan
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import array_api_compat
@@ -11,6 +12,7 @@ import numpy as np
 
 from .._parts.arrays import Array, Space
 from .._parts.box import project
+from .._parts.state import Stateful
 from .._run import archive
 from .._run.driver import Run
 from .._solvers.solver import Solver
@@ -21,6 +23,10 @@ _A_FUNCTION = "a function"  # which cannot be saved, and so has to be given agai
 # A saved value is the lowest of many, so it may lie 5 standard deviations out. With these numbers,
 # a function with normal noise is then refused less than once in 100,000 times.
 _PROBES, _DEVIATIONS = 7, 20.0
+# Noise that is seldom there takes more calls to find. They are made if they are quick.
+_MOST_PROBES, _SECONDS = 200, 1.0
+# On another device, sums are rounded in another order.
+_ROUNDINGS = 1e3
 
 
 def find_snapshot(source: Any, solver: type[Solver]) -> dict[str, Any]:
@@ -92,6 +98,8 @@ def _check_functions(solver: Solver, saved: Mapping[str, Any]) -> None:
             break
     if constraints is not None and len(c := state.get("constraint_values", ())):
         x = space.asarray(state["point"])
+        if isinstance(constraints, Stateful):  # which infinite rows count as met
+            constraints.restore(saved["constraints"] | {"sizes": []}, space)
         _compare(solver, "the constraints", lambda x: constraints.values(space.to_host(x)), x, c, 0)
     objective.limit(*limits)
 
@@ -104,12 +112,16 @@ def _compare(
     Those are measured only if the values differ, at points that differ in the last few digits.
     """
     space, now = solver.space, function(x)
-    scatter = solver.objective.precision**0.5 * abs(before) + _DEVIATIONS * noise
-    for probe in range(_PROBES + 1 if np.shape(now) == np.shape(before) else 0):
+    scatter = _ROUNDINGS * solver.objective.precision * abs(before) + _DEVIATIONS * noise
+    deadline = monotonic() + _SECONDS
+    for probe in range(_MOST_PROBES if np.shape(now) == np.shape(before) else 0):
+        if probe > _PROBES and monotonic() > deadline:
+            break
         if probe:
             shares = space.asarray(np.random.default_rng(probe).uniform(-64, 64, space.n))
             near = project(space, x + x * shares * space.eps, solver.lower, solver.upper)
-            scatter = np.fmax(scatter, _DEVIATIONS * abs(function(near) - now))
+            change = np.nan_to_num(abs(function(near) - now), posinf=0.0)  # a wall is no noise
+            scatter = np.fmax(scatter, _DEVIATIONS * change)
         if np.all((abs(now - before) <= scatter) & np.isfinite(now) | ~np.isfinite(before)):
             return
     raise ValueError(

@@ -160,6 +160,8 @@ class StackedConstraints(Stateful):
     sizes: list[int] = stored("sizes", [])
     """How many rows each block has. Only its first call tells."""
     precisions: list[float] = stored("precisions", [])
+    first: list[np.ndarray] = stored("first_values", [], on_host=True)
+    """The values of that call, if some were infinite."""
 
     def __init__(self, blocks: list[Block | LinearBlock]) -> None:
         self.blocks = blocks
@@ -172,6 +174,12 @@ class StackedConstraints(Stateful):
             if isinstance(block, Block):
                 block.coarsen(precision)
         self._lay_out(self.sizes)
+        self._excuse_infinities([part.copy() for part in self.first])
+
+    def _excuse_infinities(self, parts: list[np.ndarray]) -> None:
+        for block, part in zip(self.blocks, parts, strict=False):
+            if isinstance(block, Block):
+                block.excuse_infinities(part)
 
     def _lay_out(self, sizes: list[int]) -> None:
         self.sizes, self.precisions = sizes, [block.precision for block in self.blocks]
@@ -195,9 +203,9 @@ class StackedConstraints(Stateful):
                     f"The constraints returned {self.sizes} values at first, but now {sizes}."
                 )
             self._lay_out(sizes)
-            for block, part in zip(self.blocks, parts, strict=True):
-                if isinstance(block, Block) and not isfinite(part.dot(part)):
-                    block.excuse_infinities(part)
+            if not isfinite(sum(part.dot(part) for part in parts)):
+                self.first = [part.copy() for part in parts]
+                self._excuse_infinities(parts)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def jacobian(self, x: np.ndarray, values: np.ndarray) -> np.ndarray:

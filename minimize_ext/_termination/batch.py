@@ -98,7 +98,6 @@ class BatchTermination(PerProblem):
         gave, lead, accuracy = verification.gave, verification.lead, site.accuracy
 
         converged, moved = gave(Verdict.CONVERGED), lead.f < f
-        self.stop(converged, Cause.CONVERGED)
         for failure, (cause, _) in FAILURES.items():
             self.stop(gave(failure), cause)
         if op.any(unproven := gave(Verdict.UNPROVEN)):
@@ -115,6 +114,7 @@ class BatchTermination(PerProblem):
             lead.overlooked = monitor.has_overlooked(f - lead.f)
             solver.follow(going, lead, derivatives)
             self.nit = self.nit + op.ones_where(going & moved & ~converged)
+        self.stop(converged, Cause.CONVERGED)
         monitor.go_on(solver.x, solver.f, f - solver.f, accuracy.span)
         self.stop(monitor.unbounded, Cause.UNBOUNDED)
         self._check_gradient()

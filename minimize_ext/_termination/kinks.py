@@ -32,6 +32,8 @@ _STRADDLED = 1e-2
 _LEVEL = 1e-3
 # The errors of differences excuse a mixture of at most this share of a gradient.
 _MOST_BLUR = 1e-3
+# Right on a kink, a gradient such as r / |r| is NaN.
+_SHORT_OF_KINK = 1e-9
 # A trial step grows by this factor while f keeps to its slope.
 _GROWTH = 6.0
 
@@ -143,7 +145,7 @@ def _follow(
     matters = each.negate(accuracy.is_negligible(gain, site.stride(step * best), SLACK))
     if each.any(matters := matters & (gain > 0)):  # the kink is where the lines on its sides cross
         rising = (site.value(step * (1.1 * t), matters) - last) / (0.1 * t)
-        kink = each.divide(last - rising * t, falling - rising)
+        kink = each.divide(last - rising * t, falling - rising) * (1 - _SHORT_OF_KINK)
         if each.any(between := matters & (t / _GROWTH < kink) & (kink < t)):
             there = -site.value(step * kink, between)
             lower = between & (there > gain)

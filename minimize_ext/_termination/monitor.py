@@ -220,7 +220,7 @@ class Monitor(Stateful):
 
     def has_arrived(self, f: Each, lower: Each) -> Each:
         """Whether a run that cannot get from `f` to a `lower` value misses nothing by that."""
-        return abs(f - lower) <= FTOL * self.op.each.minimum(abs(f), self.start_f - f)
+        return abs(f - lower) <= SLACK * FTOL * self.op.each.minimum(abs(f), self.start_f - f)
 
     def futile_after(self, accuracy: Accuracy) -> Each:
         """How many fresh starts in a row have gained nothing, if the last has ended here."""

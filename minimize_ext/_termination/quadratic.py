@@ -109,7 +109,7 @@ def _keep_inside(site: Site, model: Quadratic, lower: Array, upper: Array, wante
         model.step = model.step + each.where(wanted, rest * share, model.step * 0.0)
         model.gain = model.gain + each.where(wanted, left * share * (2 - share), 0.0)
         model.slope = model.slope + each.where(wanted, slope * share, 0.0)
-        model.whole = model.whole & (share == 1)
+        model.whole = model.whole & ((share == 1) | each.negate(wanted))
         if not each.any(wanted := wanted & (share < 1)):
             break
         gaps = abs(op.where(rest > 0, upper, lower) - here) + op.tiny

@@ -141,7 +141,8 @@ class Termination(Stateful):
         verdict, accuracy, f = verification.verdict, verification.site.accuracy, solver.f
         if verdict in (Verdict.LOWER, Verdict.REMEASURED):
             return self._go_on(lead, accuracy)
-        if lead.f < f and self._complete(lead):
+        if lead.f < f:
+            self._complete(lead)
             solver.follow(lead)
         if verdict in (Verdict.CONVERGED, Verdict.UNREACHABLE):
             if solver.contradicts_gradient():
@@ -166,19 +167,19 @@ class Termination(Stateful):
         self.monitor.go_on(self.solver.x, self.solver.f, before - self.solver.f, accuracy.span)
         self.step_sizes = [inf] * len(self.step_sizes)
 
-    def _complete(self, lead: Lead) -> bool:
-        """Give `lead` its gradient, if the method needs one, and say whether that is finite."""
-        if lead.g is not None or not self.solver.spec.gradient:
-            return True
-        lead.f, lead.g = self.objective.value_and_gradient(lead.x)
-        return isfinite(lead.f + self.space.floats(self.space.max_abs(lead.g))[0])
+    def _complete(self, lead: Lead) -> None:
+        """Give `lead` its gradient. Where that is not finite, a run can go no further."""
+        if lead.g is None and self.solver.spec.gradient:
+            lead.f, lead.g = self.objective.value_and_gradient(lead.x)
+            if not isfinite(lead.f + self.space.floats(self.space.max_abs(lead.g))[0]):
+                arrived = self.monitor.has_arrived(self.solver.f, lead.f)
+                raise converged(STATIONARY) if arrived else Stop(Cause.STALLED)
 
     def _go_on(self, lead: Lead, accuracy: Accuracy) -> bool:
         """Move to `lead`, or if that is the present point, take a new gradient there."""
         solver, objective, monitor = self.solver, self.objective, self.monitor
         f, moved = solver.f, lead.x is not solver.x
-        if not self._complete(lead):  # the edge of the domain is as far as a run can go
-            raise converged(STATIONARY) if monitor.has_arrived(f, lead.f) else Stop(Cause.STALLED)
+        self._complete(lead)
         lead.overlooked = lead.overlooked or monitor.has_overlooked(f - lead.f)
         solver.follow(lead)
         self.pairs = [] if lead.overlooked else self.pairs
