@@ -28,6 +28,8 @@ NOT_FINITE = {
 
 
 def assert_opens_as_scipys(method, **arguments):
+    if method.spec.constraints and np.lib.NumpyVersion(scipy.__version__) < "1.16.0":
+        pytest.skip("SciPy 1.16 rewrote these two methods, and their messages")
     given = {"x0": BOWL.x0} | BOWL.inputs(method) | arguments
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -382,3 +382,10 @@ def test_a_fit_within_bounds_does_not_depend_on_the_other_rows(method):
         return minimize_batch(fun, centres[rows] * 0 + 0.1, **given).nfev.tolist()
 
     assert solve(slice(12))[8:] == [solve(slice(k, k + 1))[0] for k in range(8, 12)]
+
+
+@each_method(lambda spec: not (spec.gradient or spec.constraints))
+def test_a_least_value_of_zero_where_kinks_meet(method):
+    for k in range(6):
+        x0 = np.array([3, 3, 3, -2]) * (1 + 1e-3 * k)
+        assert_reaches(method(lambda x: abs(x - 1).max(), x0), 0, 1e-6)

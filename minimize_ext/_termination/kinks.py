@@ -81,8 +81,9 @@ def sample_gradients(site: Site, sizes: Array, radius: Each, rise: Each, wanted:
             length <= each.maximum(blur, _LEVEL * (site.scale() + abs(site.f)) / unit)
         )
         ended = cancelled & (error <= close)
-        # After a walk, only clear slopes show that the place is still a kink.
-        found.cancelled = found.cancelled | (ended & ((found.gain <= close) | (blur < _MOST_BLUR)))
+        # After a walk, the slopes must be clear and the tolerances still those of the place.
+        valid = ((found.gain <= close) | (blur < _MOST_BLUR)) & (2 * found.gain <= abs(start.f))
+        found.cancelled = found.cancelled | (ended & valid)
         if not each.any(wanted := wanted & each.negate(ended)):
             break
         # Where the samples were too far out, start again from closer ones.
@@ -98,8 +99,7 @@ def sample_gradients(site: Site, sizes: Array, radius: Each, rise: Each, wanted:
             site, offset = replace(site, x=x, f=site.f - gain), offset / each.where(lead, t, 1.0)
             found.step, found.gain = x - start.x, each.where(lead, start.f - site.f, found.gain)
             bundle.move(each.where(lead, way * (-radius * best * unit), way * 0.0), gain)
-        # After a long way down, the tolerances are no longer those of the place.
-        if each.any(wanted := wanted & (2 * found.gain <= abs(start.f))):
+        if each.any(wanted := wanted & (gain < inf)):
             new, error = _sample(site, sizes, offset, radius, wanted)
             wanted = wanted & (site.largest(new) / unit < op.huge**0.25)
             sound = wanted & (error < inf)

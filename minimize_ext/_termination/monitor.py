@@ -121,7 +121,8 @@ class Monitor(Stateful):
         return Accuracy(self.op, f, span, noise, least)
 
     def site(self, landscape: Landscape, x: Array, g: Array, accuracy: Accuracy) -> Site:
-        left = self.op.each.minimum(self.left, abs(accuracy.f))
+        each = self.op.each  # a search that gained nothing at all may be stuck on a kink
+        left = each.minimum(each.where(self.left > 0, self.left, inf), abs(accuracy.f))
         vanishing = accuracy.is_vanishing(left, SLACK * max(self.slack, 1.0))
         return Site(landscape, landscape.op, x, accuracy.f, g, accuracy, vanishing, self.start_size)
 
