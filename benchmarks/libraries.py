@@ -72,6 +72,10 @@ def series(rng):
     yield "dynamic factor", quiet(tsa.DynamicFactor(three, k_factors=1, factor_order=1).fit)
     yield "ETS", quiet(tsa.ETSModel(drifting, trend="add").fit)
     yield "state space smoothing", quiet(tsa.statespace.ExponentialSmoothing(drifting).fit)
+    levels = 9 + arma([0.6], [0.3])
+    earlier = tsa.ARIMA(levels[:-1], order=(1, 0, 1)).fit().params
+    for name, rows in (("ARIMA again with one more row", levels), ("ARIMA again", levels[:-1])):
+        yield name, likelihood(tsa.ARIMA(rows, order=(1, 0, 1)).fit, start_params=earlier)
     winters = holtwinters.ExponentialSmoothing(
         drifting + season, "add", False, "add", seasonal_periods=4
     )

@@ -1,6 +1,7 @@
 """The loop that takes every solver from its start to a stop."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from math import inf
 from time import monotonic
 from typing import Any
@@ -104,7 +105,18 @@ class Run:
         except Stop as stop:
             self._final = solver.snapshot()  # `finish` may leave the course of the run
             # A traceback would tie the solver's vectors into a cycle that outlives the run.
-            return solver.finish(stop.with_traceback(None))
+            ended = solver.finish(stop.with_traceback(None))
+            if ended.cause in (Cause.STALLED, Cause.BAD_GRADIENT):
+                self._differentiate_best()
+            return ended
+
+    def _differentiate_best(self) -> None:
+        """A failure returns the lowest point, where a verification may have taken no gradient."""
+        solver, objective = self.solver, self.objective
+        wanted = solver.spec.gradient and solver.returns_best and not solver.spec.residuals
+        if wanted and objective.best_g is None and objective.best_f < solver.f:
+            with suppress(Stop):
+                objective.gradient(objective.best_x, objective.best_f)
 
     def _set_out(self, start: list[Any]) -> None:
         if start:

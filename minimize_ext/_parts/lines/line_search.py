@@ -12,6 +12,8 @@ from .. import checks
 
 # Where f is concave a step grows by the first factor, and once it is long by the second.
 _GROWTH, _BOLD_GROWTH, _BOLD_FROM = 4.0, 30.0, 50.0
+# A search that fails has found nothing unless it gained this many times the noise.
+_CLEAR = 10.0
 
 Line = Callable[[float], tuple[float, float]]
 """`line(t)` gives the value and slope at t. Where f has risen, the slope may be NaN."""
@@ -87,7 +89,7 @@ def wolfe_search(
             share = interpolate(f_high - f_low, slope_low * width, slope_high * width)
             # Staying this far from the ends saves 3% of the calls where bounds bend the line.
             t = low + width * min(max(share, 0.3 if low else 1e-6), 0.7)
-    return (low if f_low < f0 else 0.0), False
+    return (low if f_low < f0 - _CLEAR * noise else 0.0), False
 
 
 def _extrapolate(before: float, slope_before: float, t: float, slope: float) -> float:
