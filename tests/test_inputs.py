@@ -323,3 +323,28 @@ def test_a_fit_gains_nothing_by_masking_more():
         gauss_newton(residuals, [1.5])
     with pytest.raises(ValueError, match="masked at `x0`"):
         minimize_batch(residuals, [[1.5]], method=gauss_newton)
+
+
+def test_a_list_of_masked_rows_keeps_its_masks():
+    t = np.linspace(0, 4, 30)
+    y = np.ma.masked_equal(np.where(np.arange(30) % 5 == 1, -999, 2 * np.exp(-0.7 * t)), -999)
+    fits = minimize_batch(
+        lambda p, y: p[:, :1] * np.exp(-p[:, 1:] * t) - y,
+        np.ones((2, 2)),
+        method=gauss_newton,
+        data=([y, y],),
+    )
+    assert_allclose(fits.x, [[2, 0.7]] * 2)
+
+
+def test_a_search_of_one_point_names_the_two_forms_of_bounds():
+    with pytest.raises(ValueError, match="Bounds"):
+        multistart(bowl, ([0, 0], [5, 5]))
+
+
+def test_arrays_of_one_number_where_scipy_takes_them():
+    with replace_scipy():
+        x = scipy.optimize.fminbound(lambda x: (x[0] - 2) ** 2, np.zeros(1), np.full(1, 5.0))
+        assert scipy.optimize.minimize(bowl, [0, 0], tol=np.array([1e-6])).success
+    assert x.shape == (1,)
+    assert_allclose(x, 2)

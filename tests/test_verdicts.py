@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 import scipy.optimize
+import scipy.stats
 from cases import each_batch_method, each_method
 from numpy.testing import assert_allclose
 from scipy.special import expit, huber
 from sklearn.linear_model import HuberRegressor
 
+import minimize_ext
 from minimize_ext import cobyla, gauss_newton, lbfgsb, minimize_batch, replace_scipy
 
 scalar = each_method(lambda spec: not spec.residuals)
@@ -389,3 +391,58 @@ def test_a_least_value_of_zero_where_kinks_meet(method):
     for k in range(6):
         x0 = np.array([3, 3, 3, -2]) * (1 + 1e-3 * k)
         assert_reaches(method(lambda x: abs(x - 1).max(), x0), 0, 1e-6)
+
+
+@each_method(lambda spec: spec.scipy_name and not spec.constraints)
+def test_a_start_on_a_ridge_that_no_axis_leaves(method):
+    """Total variation from zeros, where the run has no fall yet to scale its differences by."""
+    y = np.array([1.203, 1.059, 2.493])
+    result = method(lambda x: abs(x - y).sum() + 1.3 * abs(np.diff(x)).sum(), np.zeros(3))
+    assert_reaches(result, 1.434, 1e-5)
+
+
+@quasi_newton
+def test_steps_are_measured_again_where_f_began_next_to_zero(method):
+    """A gamma likelihood of waits in microseconds, whose terms nearly cancel at the start."""
+    for seed in range(6):
+        waits = np.random.default_rng(seed).gamma(3, 1e-6, 200)
+
+        def fun(p, waits=waits):
+            return -scipy.stats.gamma.logpdf(waits, p[0], scale=p[1]).sum()
+
+        least = fun(scipy.stats.gamma.fit(waits, floc=0)[::2])
+        assert_reaches(method(fun, [1, 1], bounds=[(1e-12, None)] * 2), least, 1e-4)
+
+
+def test_a_variable_that_a_steep_start_flung_out_is_brought_back():
+    result = lbfgsb(lambda x: (np.exp(x) - 2 * x).sum(), [100, -5])
+    assert_reaches(result, 4 - 4 * np.log(2), 1e-8)
+
+
+def test_a_modest_loss_in_float32_does_not_pass_for_zero():
+    successes = 0
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        table = np.c_[np.ones(200), rng.uniform(1990, 2020, 200), rng.lognormal(10, 0.5, 200)]
+        y = rng.random(200) < expit(table @ [-100.5, 0.05, 1e-5])
+
+        def fun(b, table, y=y):
+            return (np.logaddexp(0, table @ b) - y * (table @ b)).sum()
+
+        result = minimize_ext.nelder_mead(fun, np.ones(3, "f4"), (table.astype("f4"),))
+        successes += result.success
+        assert not result.success or result.fun < lbfgsb(fun, np.zeros(3), (table,)).fun + 0.1
+    assert successes >= 4
+
+
+@each_method(lambda spec: spec.scipy_name in ("BFGS", "L-BFGS-B", "TNC"))
+def test_a_valley_is_followed_far_from_a_lower_bound(method):
+    """On its floor a variable has next to no slope, but its bound does not hold it."""
+    rows = np.array([[1e3, -1e3], [1e-2, 1e-2]])
+
+    def fun(x):
+        return 1 + ((rows @ (x - 5)) ** 2).sum(), 2 * rows @ (x - 5) @ rows
+
+    for k in range(1, 9):
+        result = method(fun, [k / 2, k / 3], jac=True, bounds=[(0, None)] * 2)
+        assert_reaches(result, 1, 1e-8)

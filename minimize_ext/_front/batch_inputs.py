@@ -10,7 +10,7 @@ from scipy.optimize import Bounds
 from .._parts.arrays import Array, on_device_of, space_of
 from .._parts.arrays.columns import Columns
 from .._parts.box import Box
-from .._parts.checks import unmasked
+from .._parts.checks import stacked, unmasked
 from .._run.returns import as_own_array
 from .inputs import is_empty, is_foreign, make_box, refuse_transposed, start_vector
 
@@ -22,7 +22,7 @@ _BOUNDS_ADVICE = (
 
 def start_rows(x0: Any, xp: Any) -> Array:
     """A new (B, n) float32 or float64 array, in the library `xp` or else in that of `x0`."""
-    x0 = x0 if is_foreign(x0) else np.asarray(unmasked(x0))
+    x0 = x0 if is_foreign(x0) else np.asarray(unmasked(stacked(x0)))
     shape = tuple(x0.shape)
     if len(shape) != 2:
         raise ValueError(
@@ -42,7 +42,7 @@ def data_rows(op: Columns, data: Any, size: int) -> tuple[Array, ...]:
     """Each array of `data` on the batch's device, with its dtype kept."""
     arrays = []
     for k, array in enumerate(data if isinstance(data, tuple | list) else (data,)):
-        array = as_own_array(op, array, "`data`") if is_foreign(array) else np.asanyarray(array)
+        array = as_own_array(op, array, "`data`") if is_foreign(array) else stacked(array)
         if tuple(array.shape[:1]) != (size,):
             raise ValueError(
                 f"`data[{k}]` has shape {tuple(array.shape)}, but needs a row for each of the "

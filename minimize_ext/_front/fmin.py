@@ -92,7 +92,13 @@ def _fmin_cobyla(_: Any, given: dict[str, Any]) -> Any:
 
 def _fminbound(_: Any, given: dict[str, Any]) -> Any:
     given["bounds"] = given.pop("x1"), given.pop("x2")
-    return _fmin(bounded, {"xtol": "xatol", "maxfun": "maxiter"}, "fun status nfev", _, given)
+    zero, func = np.zeros(np.broadcast(*given["bounds"]).shape), given["func"]
+    if zero.ndim:  # SciPy gives x the shape of the bounds
+        given["func"] = lambda x, *args: func(x + zero, *args)
+    outputs = "fun status nfev" if given.pop("full_output", False) else ""
+    result = _solve(bounded, {"xtol": "xatol", "maxfun": "maxiter"}, {"disp": 1} | given)
+    result.x = result.x + zero
+    return _outputs(result, outputs)
 
 
 def _from_bracket(method: Method, outputs: str, _: Any, given: dict[str, Any]) -> Any:

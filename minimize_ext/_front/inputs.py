@@ -17,7 +17,7 @@ from .._run.returns import GPU_ADVICE
 
 # From this length on, a limit that is the same for all variables is not stored for each.
 _BROADCAST_FROM = 10_000
-_TWO_FORMS = (
+TWO_FORMS = (
     "A sequence is read as a (lower, upper) pair for each variable. To give all the lower limits "
     "and then all the upper ones, as for `least_squares`, write `Bounds(lower, upper)`."
 )
@@ -107,7 +107,7 @@ def make_box(space: Space, bounds: Any) -> Box | None:
         upper = xp.where(xp.isnan(upper), xp.full_like(upper, inf), upper)
         if xp.any(is_empty(lower, upper)):
             raise ValueError(
-                f"An upper bound is less than the corresponding lower bound. {_TWO_FORMS}"
+                f"An upper bound is less than the corresponding lower bound. {TWO_FORMS}"
             )
     if not (xp.count_nonzero(lower > -inf) or xp.count_nonzero(upper < inf)):
         return None
@@ -141,7 +141,7 @@ def refuse_transposed(space: Space, bounds: Any, x0: Array, fit: bool) -> None:
     raise ValueError(
         f"`x0` is outside `bounds` read as a pair for each variable, which is {lower} <= x <= "
         f"{upper}, but inside them read as (lower, upper), which is {first} <= x <= {second}. "
-        f"{_TWO_FORMS}"
+        f"{TWO_FORMS}"
     )
 
 

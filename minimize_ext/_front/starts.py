@@ -12,7 +12,7 @@ from scipy.optimize import Bounds, OptimizeResult
 from .._parts import checks
 from .._parts.arrays import Array, Space, space_of
 from .._run.returns import as_real, left_out, split_pair
-from .inputs import is_foreign, make_box, refuse_transposed, start_vector
+from .inputs import TWO_FORMS, is_foreign, make_box, refuse_transposed, start_vector
 from .minimize import minimize
 
 # Half of the starts are each the lowest of this many points. That costs fewer calls than a local
@@ -36,6 +36,8 @@ def search_box(bounds: Any, x0: Any, xp: Any) -> tuple[Space, Array, Array]:
             if box is not None and space.xp.all(space.xp.isfinite(box.upper - box.lower)):
                 if guessed:
                     refuse_transposed(space, bounds, x0, False)
+                if not space.any(box.lower < box.upper):
+                    raise ValueError(f"`bounds` fix every variable. {TWO_FORMS}")
                 return space, *box
     raise ValueError("`multistart` needs finite `bounds` on every variable, to draw its starts in.")
 

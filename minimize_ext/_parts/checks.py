@@ -17,7 +17,7 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
     if value is None:
         return None
     try:
-        clean = float(value)
+        clean = float(value.item() if isinstance(value, np.ndarray) else value)
     except (TypeError, ValueError):
         raise TypeError(f"`{name}` must be a number, not {value!r}.") from None
     except OverflowError:
@@ -94,3 +94,9 @@ def unmasked(value: Any) -> Any:
     if isinstance(value, np.ma.MaskedArray):
         return np.where(value.mask, math.nan, value.data) if value.mask.any() else value.data
     return value
+
+
+def stacked(rows: Any) -> np.ndarray:
+    """`rows` as one array. Unlike NumPy's conversion, this keeps the masks of a list's rows."""
+    masked = isinstance(rows, list | tuple) and any(map(np.ma.isMaskedArray, rows))
+    return np.ma.array(rows) if masked else np.asanyarray(rows)

@@ -16,6 +16,8 @@ _MOST_PROBES = 20
 # Where one direction is flatter than this, others are likely to be far flatter still.
 _ILL_CONDITIONED = 1e-3
 _STEPS_TESTED = 8
+# y² / s'y falls short of the Hessian's diagonal by about n, and seldom by this many times that.
+_UNEVEN = 100.0
 # A step counts as local if its s'y is within these multiples of |f|, of an |f| that vanishes, and
 # of how much f varies over the size of x.
 _LOCAL_TO_F, _LOCAL_TO_ZERO, _LOCAL_TO_X = 10.0, 1e5, 0.25
@@ -112,6 +114,10 @@ class DiagonalBound:
         if first or op.any(self.diagonal == 0):
             ratios = abs(y)
             ratios /= op.where(s == 0, inf, abs(s))
+            if first and each.any(coupled := op.floats(op.max_abs(op.minimum(y * s, 0.0)))[0] > 0):
+                # A variable that moved little shows the pull of the others, not its own curvature.
+                most = y * each.divide(_UNEVEN * op.n, abs(sy)) * y
+                ratios = each.where(coupled, op.minimum(ratios, most), ratios)
             self.diagonal = ratios if first else op.where(self.diagonal == 0, ratios, self.diagonal)
         if first:
             return

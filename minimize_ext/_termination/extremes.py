@@ -60,9 +60,13 @@ def accept_exact_zero(found: Verdicts) -> None:
 
 
 def leave_plateau(found: Verdicts, idle: Array) -> None:
-    """Shrink the `idle` variables. A rate or a logit that has grown too large has no slope left."""
+    """Shrink the `idle` variables, and any that are far out.
+
+    A rate or a logit that has grown too large has no slope left, and one that a steep start has
+    flung out dwarfs the others.
+    """
     site, each = found.site, found.each
-    step = site.op.keep(site.x, idle)
+    step = site.op.keep(site.x, idle | (abs(site.x) > _FAR_OUT * (1 + site.start_size)))
     wanted = found.open & (site.largest(step) > 0)
     for share in _WAY_BACK:
         if not each.any(wanted):

@@ -32,6 +32,12 @@ _STRADDLED = 1e-2
 _LEVEL = 1e-3
 # The errors of differences excuse a mixture of at most this share of a gradient.
 _MOST_BLUR = 1e-3
+# Differences with errors of this share may cancel by rounding alone.
+_BLIND = 0.1
+# Samples are spread out to clear the rounding of f, as far as that of a number with 12 digits.
+_FINEST = 1e-12
+# An f that vanishes may itself count as close once it is this share of its span.
+_NEAR_ZERO = 1e-6
 # Right on a kink, a gradient such as r / |r| is NaN.
 _SHORT_OF_KINK = 1e-9
 # A trial step grows by this factor while f keeps to its slope.
@@ -53,16 +59,13 @@ def sample_gradients(site: Site, sizes: Array, radius: Each, rise: Each, wanted:
     f rises by `rise` at `radius` times the `sizes` from x. Those are the bundle's units.
     """
     op, each, accuracy, exact = site.op, site.op.each, site.accuracy, site.landscape.exact
-    # A gradient says something of x only while its tangent passes this close to f there.
-    close = each.maximum(accuracy.tolerance(30 * SLACK), site.energy())
-    radius = radius * each.minimum(each.divide(close / 10, abs(rise) + op.tiny), 100.0)
-    if not exact:  # a difference step must span many of the last digits of x
-        radius = each.maximum(radius, op.eps**0.75 / _SHORT_STEP * site.largest(site.x / sizes))
+    steepness = abs(rise) / radius + op.tiny
+    radius, close = _neighbourhood(site, sizes, radius, steepness)
     aside = 0.0 if exact else _ASIDE
 
     first, error = _sample(site, sizes, sizes * scattered(op) * radius, radius, wanted)
     unit = site.largest(first)
-    unit = each.where(unit > 0, unit, abs(rise) / radius + op.tiny)
+    unit = each.where(unit > 0, unit, steepness)
     # A variable at zero has too small a size, and kinks that meet there would seem parallel.
     growth = op.maximum(op.minimum(unit / (abs(first) + op.tiny), site.size() / sizes), 1.0)
     first, sizes = first * growth, sizes * growth
@@ -82,7 +85,8 @@ def sample_gradients(site: Site, sizes: Array, radius: Each, rise: Each, wanted:
         )
         ended = cancelled & (error <= close)
         # After a walk, the slopes must be clear and the tolerances still those of the place.
-        valid = ((found.gain <= close) | (blur < _MOST_BLUR)) & (2 * found.gain <= abs(start.f))
+        clear = blur < each.where(found.gain <= close, _BLIND, _MOST_BLUR)
+        valid = (clear | (abs(rise) <= accuracy.noise)) & (2 * found.gain <= abs(start.f))
         found.cancelled = found.cancelled | (ended & valid)
         if not each.any(wanted := wanted & each.negate(ended)):
             break
@@ -107,6 +111,22 @@ def sample_gradients(site: Site, sizes: Array, radius: Each, rise: Each, wanted:
     slight = accuracy.is_negligible(found.gain, start.stride(found.step), 10 * SLACK)
     found.gain = each.where(slight, 0.0, found.gain)
     return found
+
+
+def _neighbourhood(site: Site, sizes: Array, radius: Each, steepness: Each) -> tuple[Each, Each]:
+    """The radius to sample at, and how close to f at x a gradient's tangent must pass to count."""
+    op, each, accuracy, energy = site.op, site.op.each, site.accuracy, site.energy()
+    near_zero = each.minimum(energy, each.maximum(_NEAR_ZERO * accuracy.span, 1e4 * accuracy.noise))
+    close = each.where(site.vanishing, near_zero, energy)
+    close = each.maximum(close, accuracy.tolerance(30 * SLACK))
+    radius = each.minimum(close / 10 / steepness, 100 * radius)
+    if site.landscape.exact:
+        return radius, close
+    # A difference must span many of the last digits of x, and of f.
+    error = 1e2 * min(site.landscape.precision, _FINEST) * abs(site.f) / _SHORT_STEP
+    radius = each.maximum(radius, op.eps**0.75 / _SHORT_STEP * site.largest(site.x / sizes))
+    radius = each.maximum(radius, each.minimum(error / _MOST_BLUR / steepness, 1e-3))
+    return radius, each.maximum(close, error)
 
 
 def _shortest_within_bounds(site: Site, bundle: "Bundle", distances: Array) -> Array:

@@ -230,16 +230,18 @@ class Site:
         """
         return self.stride(direction * (2 * abs(self.f)) ** 0.5, roots) <= _DETERMINED
 
-    def free(self, slopes: Array) -> Array | None:
+    def free(self, slopes: Array, curvature: Array | None = None) -> Array | None:
         """The variables that no bound holds, or None without bounds.
 
-        One is held if its slope leads to a bound, and getting there would gain next to nothing.
+        One is held if its slope leads to a bound, and getting there would change next to nothing.
         """
         op, lower, upper = self.op, self.landscape.lower, self.landscape.upper
         if lower is None or upper is None:
             return None
-        gain = abs(slopes * (self.x - op.where(slopes > 0, lower, upper)))
-        held = (gain <= self.accuracy.tolerance() / op.n) & (slopes != 0)
+        way = self.x - op.where(slopes > 0, lower, upper)
+        held = (abs(slopes * way) <= self.accuracy.tolerance() / op.n) & (slopes != 0)
+        if curvature is not None:  # on the floor of a valley, a slope is as slight far from a bound
+            held = held & (curvature * way * way <= self.energy())
         near = op.minimum(self.x - lower, upper - self.x) <= 1e-3 * (upper - lower)
         return (lower < upper) & ~(held & near)
 

@@ -22,6 +22,8 @@ _MOST_PAIRS = 24
 _BEYOND_STEPS = 1e3
 # But steps that hide more than these shares are too long to go by, and the bound gets less room.
 _COARSEST_OF_F, _COARSEST_OF_FALL, _BEYOND_COARSEST = 1e-7, 1e-5, 30.0
+# A run has fallen by at least this share of how f curves over the size of x, had it a fair start.
+_CURVED_SHARE = 1e-4
 
 
 class Termination(Stateful):
@@ -117,7 +119,13 @@ class Termination(Stateful):
 
     def _hidden_by_steps(self, f: float, factor: float) -> float:
         """A user who sets the difference step asks for no gain that lies within one such step."""
-        if (steps := self._given_steps) is None or not (fall := self.monitor.start_f - f) > 0:
+        if (steps := self._given_steps) is None or not steps.truncation:
+            return 0.0
+        # A warm start has no fall to speak of, so how f curves over the size of x stands in.
+        space, x = self.space, self.solver.x
+        (spans,) = space.floats(space.max_abs(x / steps.steps(x, self.objective.precision)))
+        fall = max(self.monitor.start_f - f, _CURVED_SHARE * steps.truncation * spans * spans)
+        if not fall > 0:
             return 0.0
         hidden, most = steps.truncation, min(_COARSEST_OF_F * abs(f), _COARSEST_OF_FALL * fall)
         if steps.options.scheme == "3-point":  # whose error is of the next order

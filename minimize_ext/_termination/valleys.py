@@ -74,6 +74,8 @@ def explore(
         return Exploration(passed, passed & False, rough, step, gain, left, UNSET)
     site.narrow_span(bound.diagonal, g)
     accuracy = site.accuracy
+    if (free := site.free(g, bound.diagonal)) is not None:
+        r = op.keep(g, free)
 
     for done in range(bound.most_probes + 1):
         doubt = r if landscape.differences is None else r + _error(site, bound.diagonal, free)
@@ -162,7 +164,8 @@ def is_near(site: Site, gain: Each, walls: Each) -> Each:
 
     In a valley, little is left of f long before x is right.
     """
-    return (walls <= _NEAR * site.accuracy.span) | (gain <= 4 * site.accuracy.noise)
+    accuracy = site.accuracy
+    return (walls <= _NEAR * accuracy.span + accuracy.least) | (gain <= 4 * accuracy.noise)
 
 
 def _conjugated(

@@ -15,6 +15,8 @@ SCHEMES = ("2-point", "3-point", "cs")
 _LOST = 30.0
 # Steps are measured again once the noise has fallen by this factor, as f does after a steep start.
 _STALE = 1e8
+# Or has risen by this one, as it does where f began next to zero by chance.
+_OUTGROWN = 1e4
 # Each column of a Jacobian matters on its own. Its step should change the values by between these
 # multiples of the geometric mean of their size and their noise.
 _COLUMN_RANGE = 1e-4, 1e4
@@ -75,6 +77,11 @@ class Differences(Stateful):
             if self.options.scheme:
                 return slopes
             central = central | self._is_unsuitable(changes, magnitude, precision)
+            if not (self.adaptive or self.vector) and each.any(unknown := self.truncation == 0):
+                # At a warm start, suppose that f curves by a tenth of itself over the size of x.
+                shares = op.max_abs(self.steps(x, precision) / self.scales.sizes(x))
+                share, change = op.floats(shares, op.max_abs(changes))
+                central = central | (unknown & (10 * change <= magnitude * share * share))
             if not each.any(central):
                 return slopes
         steps = None if self.adaptive else self._given_steps(x, precision ** (1 / 3))
@@ -168,7 +175,8 @@ class Differences(Stateful):
             noise = each.maximum(precision * magnitude, self.scales.noise)
             error = each.maximum(each.maximum(noise, self.noise_then), self.truncation)
             lost = op.floats(op.max_abs(changes))[0] <= _LOST * error
-            return lost | (self.noise_then > _STALE * noise)
+            grown = (noise > _OUTGROWN * self.noise_then) & self.adaptive
+            return lost | grown | (self.noise_then > _STALE * noise)
         faint, strong = self._out_of_range(changes, magnitude, precision)
         amiss = strong | (faint if self.idle is None else faint != self.idle)
         return (op.floats(op.max_abs(op.xp.astype(amiss, op.dtype)))[0] > 0) & self.adaptive

@@ -50,7 +50,7 @@ class MiniBatches(Stateful):
     ) -> None:
         parts = data if isinstance(data, tuple | list) else [data]
         self.data: tuple[Array, ...] = tuple(
-            np.asarray(part) if isinstance(part, list) else part  # type: ignore[misc]
+            checks.stacked(part) if isinstance(part, list) else part  # type: ignore[misc]
             for part in parts
         )
         if not self.data or not all(getattr(part, "shape", None) for part in self.data):
