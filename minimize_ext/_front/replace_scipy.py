@@ -4,6 +4,7 @@ import inspect
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from types import FunctionType
 from typing import Any
 
@@ -22,6 +23,7 @@ _lock = threading.Lock()
 _blocks: list[None] = []
 """An entry for each `with` block that is open, in any thread."""
 _undo = ExitStack()
+_signature = cache(inspect.signature)  # reading them all takes as long as a small solve
 
 
 @contextmanager
@@ -87,7 +89,7 @@ def _divert(function: Any, replacement: Callable[..., Any]) -> None:
     code, keyword_defaults = function.__code__, function.__kwdefaults__
     original = FunctionType(code, function.__globals__, None, function.__defaults__)
     original.__kwdefaults__ = keyword_defaults
-    signature = inspect.signature(function)
+    signature = _signature(function)
 
     def diverted(*args: Any, **keywords: Any) -> Any:
         return replacement(original, signature.bind(*args, **keywords).arguments)
