@@ -184,7 +184,7 @@ def replaced(fit):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seeds", type=int, nargs=2, default=[5, 15], help="first, and last + 1")
+    parser.add_argument("--seeds", type=int, nargs=2, default=[15, 25], help="first, and last + 1")
     parser.add_argument("--models", nargs="+", default=[""], help="parts of their names")
     parser.add_argument("--untimed", action="store_true")
     parser.add_argument("-v", action="store_true", help="print every fit that is worse")
