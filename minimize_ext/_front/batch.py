@@ -39,7 +39,7 @@ BATCH_SOLVERS = {
 } | dict.fromkeys(_FIRST_ORDER, "first_order.BatchSelfTuning")
 _SINGLE_RUN_OPTIONS = (
     *("return_all", "history", "resume", "checkpoint", "checkpoint_every", "workers"),
-    *("initial_simplex", "line_search", "noise", "data", "batch_size", "epochs", "rng"),
+    *("initial_simplex", "line_search", "noise", "data", "batch_size", "epochs", "rng", "l1"),
 )
 _DIFFERENCE_OPTIONS = ("diff", "eps", "finite_diff_rel_step")
 _NO_ROOM = (

@@ -50,6 +50,8 @@ def solve(
 
         saved = resume.find_snapshot(given["resume"], solver_type)
         given = resume.inherit_options(saved, solver_type, given)
+    if given.get("l1") is not None and spec.name != "lbfgsb":
+        raise ValueError(f"Method {spec.name} cannot handle `l1`. Use `lbfgsb`, which can.")
     options, for_objective, for_solver = sort_options(solver_type, given)
     functions = Functions(*resolve_jac(fun, jac), hess, hessp)
     start = [start_vector(x0, options.xp)]  # a list, so that the run can take the only reference
@@ -68,6 +70,13 @@ def solve(
         if box is not None:
             refuse_transposed(space, bounds, start[0], spec.residuals)
         start[0] = _move_inside(spec, space, box, start[0])
+        split = None
+        if for_solver.get("l1") is not None:
+            from .l1 import Split
+
+            split = Split(space, for_solver["l1"], functions)
+            start[0], box, functions = split.problem(start[0], box, for_objective)
+            space = space_of(start[0])
         steering = for_solver | for_objective
         if steering.pop("workers", None) is not None:
             for_objective["workers"] = open_workers(for_objective["workers"], space, cleanup)
@@ -94,6 +103,8 @@ def solve(
                 cleanup.enter_context(checkpoint.keeping(run, labels))
             result = make_result(run, run.drive(start, observers))
             vars(result)[SNAPSHOT] = labels | run.snapshot()
+            if split is not None:
+                split.convert(result)
 
     if tensors is not None:
         tensors.convert(result)

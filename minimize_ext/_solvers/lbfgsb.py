@@ -36,6 +36,8 @@ class LBFGSBOptions(Options):
     ftol: float | None = None
     gtol: float | None = None
     maxls: int = 30
+    l1: Any = None
+    """The front turns this into a problem within bounds."""
 
     def __post_init__(self) -> None:
         self.maxcor = checks.count("maxcor", self.maxcor, 1, 1e6)
@@ -71,6 +73,9 @@ class LBFGSB(QuasiNewton):
         the test is free of units.
     maxls : int
         The most trials in one line search.
+    l1 : float or array, optional
+        A weight, or one for each variable. The method then minimises ``fun(x) + sum(l1 * abs(x))``,
+        with exact zeros. The result's `fun` includes that term, and its `jac` does not.
 
     References
     ----------

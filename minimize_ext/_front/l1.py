@@ -1,0 +1,101 @@
+"""An L1 term as a smooth problem within bounds, in the positive and negative parts of x.
+
+With x = p - q and p, q >= 0, the term is linear, and the bounds give exact zeros (Figueiredo, Nowak
+and Wright 2007, Gradient projection for sparse reconstruction).
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from math import inf
+from typing import Any
+
+from scipy.optimize import OptimizeResult
+
+from .._parts import checks
+from .._parts.arrays import Array, Space, space_of
+from .._parts.box import Box
+from .._run.objective import check_step
+from .._run.returns import as_real, as_vector, split_pair
+from .functions import Functions
+
+
+class Split:
+    """The problem in z = (p, q). A variable with no weight is not split: its q stays at zero."""
+
+    def __init__(self, space: Space, l1: Any, functions: Functions) -> None:
+        weights = checks.array("l1", l1, space)
+        if tuple(weights.shape) not in ((), (space.n,)):
+            raise ValueError(
+                f"`l1` must be a number, or one for each of the {space.n} variables, not of shape "
+                f"{tuple(weights.shape)}."
+            )
+        self.n, self.weights, self.inner = space.n, weights + space.zeros(space.n), functions
+        if space.any(~((self.weights >= 0) & (self.weights < inf))):
+            raise ValueError("`l1` must be finite, and at least 0.")
+
+    @cached_property
+    def _space(self) -> Space:
+        return space_of(self.weights)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"n": self.n, "weights": self.weights, "inner": self.inner}  # for worker processes
+
+    def problem(
+        self, x0: Array, box: Box | None, difference_options: dict[str, Any]
+    ) -> tuple[Array, Box, Functions]:
+        """The start, the bounds and the functions for the solver. Each part gets the steps of x."""
+        space, inner = self._space, self.inner
+        for name in difference_options.keys() & {"eps", "finite_diff_rel_step"}:
+            check_step(space, name, steps := difference_options[name])
+            if tuple((steps := space.asarray(steps)).shape) == (self.n,):
+                difference_options[name] = space.xp.concat([steps, steps])
+        lower, upper = box or (space.full(self.n, -inf), space.full(self.n, inf))
+        jac = self._gradient if callable(inner.jac) else inner.jac
+        convert: Callable[[Any], Any] = inner.for_callback or (lambda x: x)
+        functions = Functions(self._fun, jac, None, None, lambda z: convert(self.join(z)))
+        box = Box(self._parts(lower, upper), self._parts(upper, lower))
+        return self._parts(x0, x0), box, functions
+
+    def _parts(self, positive: Array, negative: Array) -> Array:
+        space, weighed = self._space, self.weights > 0
+        p = space.where(weighed, space.maximum(positive, 0.0), positive)
+        return space.xp.concat([p, space.where(weighed, space.maximum(-negative, 0.0), 0.0)])
+
+    def join(self, z: Array) -> Array:
+        return z[..., : self.n] - z[..., self.n :]
+
+    def _term(self, z: Array) -> Array:
+        return (z[..., : self.n] + z[..., self.n :]) @ self.weights
+
+    def _spread(self, g: Any) -> Array:
+        g = as_vector(space := self._space, g, "`jac`")
+        return space.xp.concat([self.weights + g, self.weights - g])
+
+    def _fun(self, z: Array, *args: Any) -> Any:
+        value = self.inner.fun(self.join(z), *args)
+        if self.inner.jac is not True:
+            return self._add(value, self._term(z))
+        value, g = split_pair(value)
+        return self._add(value, self._term(z)), self._spread(g)
+
+    def _add(self, value: Any, term: Array) -> Any:
+        if isinstance(value, tuple):  # the objective has advice for that
+            return value
+        return (value if isinstance(value, float) else as_real(self._space, value, "`fun`")) + term
+
+    def _gradient(self, z: Array, *args: Any) -> Array:
+        return self._spread(self.inner.jac(self.join(z), *args))
+
+    def convert(self, result: OptimizeResult) -> None:
+        """Give the result in terms of x."""
+        space, n, z, g = self._space, self.n, result.x, result.jac
+        result.x = self.join(z)
+        overlap = space.keep(space.minimum(z[:n], z[n:]), self.weights > 0)
+        result.fun -= 2 * space.floats(space.dot(overlap, self.weights))[0]
+        # Differences give no slope for a part that the bounds fix.
+        result.jac = space.where(g[:n] == g[:n], g[:n] - self.weights, self.weights - g[n:])
+        old = result.hess_inv
+        p, q = old._changes[:, :n], old._changes[:, n:]
+        result.hess_inv = type(old)(self.join(old._steps), space.where(p == 0, -q, p), old._rows)
+        if "allvecs" in result:
+            result.allvecs = [*map(self.join, result.allvecs)]
