@@ -2,8 +2,8 @@
 
     python -m benchmarks.lasso
 
-Both run with their default tolerances. Calls are counted until each returns, and until it has closed
-all but 1e-6 of the gap.
+Both run with their default tolerances. Calls are counted until each returns, and until it has
+closed all but 1e-6 of the gap.
 """
 
 import time
