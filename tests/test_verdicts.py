@@ -6,7 +6,7 @@ import scipy.optimize
 import scipy.stats
 from cases import each_batch_method, each_method
 from numpy.testing import assert_allclose
-from scipy.special import expit, huber
+from scipy.special import expit, gammaln, huber
 from sklearn.linear_model import HuberRegressor
 
 import minimize_ext
@@ -446,3 +446,18 @@ def test_a_valley_is_followed_far_from_a_lower_bound(method):
     for k in range(1, 9):
         result = method(fun, [k / 2, k / 3], jac=True, bounds=[(0, None)] * 2)
         assert_reaches(result, 1, 1e-8)
+
+
+@each_method(lambda spec: spec.scipy_name in ("BFGS", "L-BFGS-B", "TNC"))
+def test_gradients_from_steps_that_proved_far_off_are_no_evidence(method):
+    """A rate grows from one to a million or more, and outgrows its difference step."""
+    for seed, unit in [(13, 1e-6), (21, 1e-12), (0, 1e-9), (22, 1e-12)]:
+        waits = np.random.default_rng(seed).gamma(3, 1, 100) * unit
+
+        def fun(p, waits=waits):
+            terms = gammaln(p[0]) - p[0] * np.log(p[1])
+            return 100 * terms - (p[0] - 1) * np.log(waits).sum() + p[1] * waits.sum()
+
+        shape, _, scale = scipy.stats.gamma.fit(waits / unit, floc=0)
+        least = fun([shape, 1 / scale / unit])
+        assert_reaches(method(fun, [1.0, 1], bounds=[(0, None)] * 2), least, 1e-3)

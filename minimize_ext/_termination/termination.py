@@ -30,6 +30,8 @@ class Termination(Stateful):
     monitor: Monitor = stored("monitor")
     pairs: list[Pair] = stored("pairs", ())
     """The last steps over which f was like a quadratic, each as (x, g, x after, g after, s'y)."""
+    revisions: float = stored("revisions", 0.0)
+    """Those of the difference steps that came before all of `pairs`."""
     step_sizes: list[float] = stored("step_sizes", ())
     step_options: list[str] = stored("step_options", ())
     """What the tolerances on a step measured of the last one, and which those were."""
@@ -40,7 +42,7 @@ class Termination(Stateful):
         exact = solver.spec.gradient and not self.objective.differenced
         self.monitor = Monitor(self.space, self.tolerances, pace, exact)
         self._met: Stop | None = None
-        differences = self.objective.differences
+        self._differences = differences = self.objective.differences
         self._given_steps = None if differences is None or differences.adaptive else differences
         self._kept = min(self.space.n + 4, _MOST_PAIRS) if self.space.n <= PAIRS_UP_TO else 0
 
@@ -52,6 +54,7 @@ class Termination(Stateful):
     def begin(self) -> None:
         space, solver = self.space, self.solver
         self.monitor.begin(solver.f, *space.floats(space.max_abs(solver.x)))
+        self.revisions = self._differences.revisions if self._differences else 0.0
 
     def watch(self, report: Report) -> bool:
         """Take in a step, and say whether it was an iteration."""
@@ -61,6 +64,8 @@ class Termination(Stateful):
         f = solver.f
         least = self._hidden_by_steps(f, 1.0) if self._given_steps else 0.0
         regular = self.monitor.watch(report, solver.x, f, self.objective.noise(f), least)
+        if self._differences and self._differences.revisions != self.revisions:
+            self.pairs, self.revisions, regular = [], self._differences.revisions, False
         if regular and report.g is not None and report.curvature > 0:
             if self._given_steps:
                 y, precision = solver.g - report.g, self.objective.precision

@@ -32,5 +32,7 @@ class BatchDifferences(Differences, PerProblem):
         super().__init__(scales, options, vector)
         self.op, never = scales.op, scales.noise > 0
         self.central, self.always_central = never | self.central, never | self.always_central
-        self.noise_then = self.truncation = scales.noise
+        self.noise_then = self.truncation = self.revisions = scales.noise
+        if self.adaptive and not vector:
+            self.valid_up_to = scales.most
         self.idle = scales.least < 0 if vector else None

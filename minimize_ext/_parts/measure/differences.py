@@ -17,6 +17,8 @@ _LOST = 30.0
 _STALE = 1e8
 # Or has risen by this one, as it does where f began next to zero by chance.
 _OUTGROWN = 1e4
+# A step that changes by this factor was far off.
+_FAR_OFF = 100.0
 # Each column of a Jacobian matters on its own. Its step should change the values by between these
 # multiples of the geometric mean of their size and their noise.
 _COLUMN_RANGE = 1e-4, 1e4
@@ -46,6 +48,10 @@ class Differences(Stateful):
     """The noise that the forward steps were sized for."""
     truncation: Each = stored("truncation", 0.0)
     """How much f curves over a forward step, which is the error of the change over it."""
+    revisions: Each = stored("revisions", 0.0)
+    """How often steps have proved far off, so that the gradients before may have been wrong."""
+    valid_up_to: Array = stored("valid_up_to")
+    """A variable that grows beyond this has outgrown its step."""
     idle: Array | None = stored("idle")
     """The variables whose columns the last measurement could not bring out of the noise."""
 
@@ -71,6 +77,8 @@ class Differences(Stateful):
         op, each, central = self.space, self.space.each, self.central
         if self.options.scheme == "cs":
             return self._complex_step(sweep, x)
+        if self.valid_up_to is not None and not self.options.scheme:
+            central = central | (op.floats(op.max_abs(x / self.valid_up_to))[0] > 1)
         slopes = None
         if each.any(forward := each.negate(central)):
             slopes, changes = self._forward(sweep, x, f, precision, forward)
@@ -85,6 +93,7 @@ class Differences(Stateful):
             if not each.any(central):
                 return slopes
         steps = None if self.adaptive else self._given_steps(x, precision ** (1 / 3))
+        before = self.steps(x, precision)
         axes = self.scales.measure(
             sweep, x, f, magnitude, precision, central, steps, False, self.vector
         )
@@ -99,6 +108,11 @@ class Differences(Stateful):
         else:
             (truncation,) = op.floats(op.max_abs(largest(op, axes.curvatures) * steps * steps))
             self.truncation = each.where(central, truncation / 2, self.truncation)
+            (ratio,) = op.floats(op.max_abs(steps / before + before / steps))
+            self.revisions = each.where(ratio > _FAR_OFF, self.revisions + 1, self.revisions)
+            if self.adaptive:
+                valid, old = op.maximum(self.scales.most, 10 * abs(x)), self.valid_up_to
+                self.valid_up_to = valid if old is None else each.where(central, valid, old)
             lost = central & self._is_unsuitable(changes, 3 * magnitude, precision)
             self.central = self.always_central | lost
         return axes.slopes if slopes is None else each.where(central, axes.slopes, slopes)
