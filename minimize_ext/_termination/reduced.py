@@ -130,7 +130,8 @@ class ReducedProblem:
         if solver.spec.gradient and objective.differences is not None:  # only for their errors
             options = DifferenceOptions(objective.difference_options.scheme)
             self.differences = Differences(self.scales, options)
-            self.differences.restore(objective.differences.snapshot(), self.op)
+            saved = objective.differences.snapshot() | {"valid_up_to": None}  # which is about x
+            self.differences.restore(saved, self.op)
 
     def reduce(self, gradients: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
         """Gradients in the coordinates, where the active constraints have the Jacobian `rows`."""
