@@ -425,7 +425,7 @@ def test_residuals_in_any_shape_or_all_at_once():
         ({"fun": lambda b: (b @ b, 2 * b), "jac": True}, "vector of residuals"),
         ({"fun": lambda b: []}, "no residuals"),
         ({"fun": lambda b: decay(b)[: 60 if b[0] == 1 else 59]}, "60 residuals at first"),
-        ({"fun": lambda b: decay(b) * 1j}, "real"),
+        ({"fun": lambda b: decay(b) * (1 if b[0] == 1 else 1j)}, "real"),
         ({"fun": lambda b: (decay(b), decay_jacobian(b))}, "jac=True"),
         ({"jac": True}, r"\(residuals, Jacobian\)"),
         ({"jac": lambda b: decay_jacobian(b).T}, r"\(3, 60\).*\(60, 3\)"),

@@ -13,7 +13,10 @@ from .._parts.arrays import Array, Space, space_of
 from .._parts.box import Box, limits_of, project
 from .._run.objective import CountedObjective
 from .._run.returns import split_pair
-from .inputs import make_box, start_vector
+from .form import Form, flatten
+from .form_bounds import flat_bounds
+from .functions import Functions
+from .inputs import make_box
 
 # Beyond this many variables, they are moved in as many groups, so that the cost stays the same.
 _MOST_GROUPS = 100
@@ -70,8 +73,8 @@ def check_gradient(
     ----------
     fun : callable
         ``fun(x, *args)``, which returns a number, or residuals as for `gauss_newton`.
-    x : array
-        The point, in any array library.
+    x : array or dict
+        The point, in any array library and any form that `minimize` takes.
     jac : callable or True
         The gradient or Jacobian, as for `minimize`.
     args : tuple
@@ -89,12 +92,12 @@ def check_gradient(
     """
     if callable(x) or not (callable(jac) or jac is True):
         raise TypeError("Call check_gradient(fun, x, jac), where `jac` is a function or True.")
-    x = start_vector(x)
+    form, x = flatten(x)
     space = space_of(x)
     with space.active():
-        box = make_box(space, bounds)
+        box = make_box(space, flat_bounds(form, bounds))
         x = project(space, x, *limits_of(box))
-        objective = _make_objective(space, box, fun, jac, x, args)
+        objective = _make_objective(space, box, fun, jac, x, args, form)
         with np.errstate(all="ignore"):
             f, g = objective.value_and_gradient(x)
             if not isfinite(f):
@@ -104,18 +107,26 @@ def check_gradient(
             groups = [range(*ends) for ends in pairwise(edges)]
             surveyor = _Surveyor(objective, box, x, f, g)
             slopes = [surveyor.slope(group, rtol) for group in groups]
-    return _verdict(groups, slopes, rtol)
+    return _verdict(groups, slopes, rtol, form)
 
 
 def _make_objective(
-    space: Space, box: Box | None, fun: Callable[..., Any], jac: Any, x: Array, args: Any
+    space: Space,
+    box: Box | None,
+    fun: Callable[..., Any],
+    jac: Any,
+    x: Array,
+    args: Any,
+    form: Form | None,
 ) -> CountedObjective:
     args = args if isinstance(args, tuple) else (args,)
-    value = fun(space.copy(x), *args)
+    value = fun(space.copy(x), *args) if form is None else form.call(fun, space.copy(x), *args)
     value = split_pair(value)[0] if jac is True else value
     objective_type: type[CountedObjective] = CountedObjective
     if (len(value) if isinstance(value, list) else prod(getattr(value, "shape", ()))) > 1:
         from .._run.residuals import ResidualObjective as objective_type
+    if form is not None:
+        fun, jac, *_ = form.adapt(Functions(fun, jac, None, None), objective_type.is_vector)
     return objective_type(space, box, fun, jac, args)
 
 
@@ -179,7 +190,9 @@ class _Surveyor:
         return self.objective.value(point) - self.f
 
 
-def _verdict(groups: list[range], slopes: list[Slope], rtol: float) -> GradientCheck:
+def _verdict(
+    groups: list[range], slopes: list[Slope], rtol: float, form: Form | None
+) -> GradientCheck:
     group, worst = max(zip(groups, slopes, strict=True), key=lambda pair: pair[1].error)
     wrong = [group for group, slope in zip(groups, slopes, strict=True) if slope.error > rtol]
     if not wrong:
@@ -187,6 +200,9 @@ def _verdict(groups: list[range], slopes: list[Slope], rtol: float) -> GradientC
         return GradientCheck(True, message, worst.error, [])
     singly = groups[-1].stop == len(groups)
     where = f"x[{group[0]}]" if len(group) == 1 else f"a move of x[{group[0]}:{group.stop}]"
+    if form is not None:
+        first, last = form.name(group[0]), form.name(group[-1])
+        where = first if len(group) == 1 else f"a move of {first} to {last}"
     message = (
         f"The gradient is wrong for {len(wrong)} of {len(groups)} "
         f"{'variables' if singly else 'groups of variables'}. For {where}, `jac` gives a slope "

@@ -21,7 +21,10 @@ from .._parts.problem import Problem
 from .._run.hessian import DifferencedHessian, make_hessian
 from .._run.objective import CountedObjective
 from .._solvers.solver import Spec
-from .inputs import make_box, start_vector
+from .form import flatten
+from .form_bounds import flat_bounds
+from .functions import Functions
+from .inputs import make_box
 
 _DENSE_UP_TO = 300
 _MOST_LANCZOS_STEPS = 300
@@ -92,8 +95,8 @@ def check_optimality(
     ----------
     fun : callable
         ``fun(x, *args)``.
-    x : array
-        The point, in any array library.
+    x : array or dict
+        The point, in any array library and any form that `minimize` takes.
     args : tuple
         Further arguments of `fun` and its derivatives.
     jac, hess, hessp : optional
@@ -113,10 +116,12 @@ def check_optimality(
     gtol = checks.number("gtol", gtol, 0)
     if hasattr(hess, "get_matrix"):
         raise ValueError("A `HessianUpdateStrategy` knows nothing of one point. Leave `hess` out.")
-    x = start_vector(x)
+    form, x = flatten(x)
+    if form is not None:
+        fun, jac, hess, hessp, _ = form.adapt(Functions(fun, jac, hess, hessp), residuals=False)
     space = space_of(x)
     with space.active():
-        box = make_box(space, bounds)
+        box = make_box(space, flat_bounds(form, bounds))
         if not space.xp.all(project(space, x, *limits_of(box)) == x):
             raise ValueError("`x` is outside the bounds, or holds NaN.")
         diff = jac if isinstance(jac, str) else "3-point"

@@ -12,6 +12,7 @@ from .._parts.measure.differences import SCHEMES
 from .._parts.problem import Problem
 from .._run.constraints import Block, LinearBlock, StackedConstraints, on_host
 from .._solvers.solver import Spec
+from .form import Form
 from .inputs import unpacked
 from .warn import warn
 
@@ -20,13 +21,16 @@ _KEYS = ("type", "fun", "jac", "args")
 
 
 def make_constraints(
-    problem: Problem, spec: Spec, constraints: Iterable[Any]
+    problem: Problem, spec: Spec, constraints: Iterable[Any], form: Form | None = None
 ) -> StackedConstraints | None:
     """From dicts, `LinearConstraint`s and `NonlinearConstraint`s; None if there are none."""
     blocks = [
         _make_block(problem, spec, f"Constraint {number}", given)
         for number, given in enumerate(constraints)
     ]
+    for block in blocks:
+        if form is not None and isinstance(block, Block):
+            block.fun, block.jac = form.adapt_constraint(block.fun, block.jac)
     return StackedConstraints(blocks) if blocks else None
 
 

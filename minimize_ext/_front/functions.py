@@ -15,7 +15,7 @@ class Functions(NamedTuple):
     hess: Any
     hessp: Any
     for_callback: Callable[[Any], Any] | None = None
-    """Turns the solver's x into the array that the callback expects, if those differ."""
+    """Turns the solver's x into what the callback expects, if those differ."""
 
 
 def resolve_jac(fun: Callable[..., Any], jac: Any) -> tuple[Callable[..., Any], Any]:

@@ -54,10 +54,7 @@ def start_vector(x0: Any, xp: Any = None) -> Array:
     """A new 1-D float32 or float64 array, in the library `xp` or else in that of `x0`."""
     if type(x0) is np.ndarray and x0.dtype == float and x0.ndim == 1 and x0.size and xp is None:
         return x0.astype(float)
-    if array_api_compat.is_torch_array(x0):
-        x0 = x0.detach()
-    elif not is_foreign(x0) or array_api_compat.is_jax_array(x0):  # JAX's cannot be updated
-        x0 = _host_numbers(x0)
+    x0 = start_array(x0)
     if xp is not None:
         if not hasattr(xp, "asarray"):
             raise TypeError(f"`xp` must be an array library, such as the module cupy, not {xp!r}.")
@@ -78,7 +75,12 @@ def start_vector(x0: Any, xp: Any = None) -> Array:
     return x
 
 
-def _host_numbers(x0: Any) -> np.ndarray:
+def start_array(x0: Any, name: str = "'x0'") -> Any:
+    """`x0` as an array of numbers in a library that solvers work in. It may share its memory."""
+    if array_api_compat.is_torch_array(x0):
+        return x0.detach()
+    if is_foreign(x0) and not array_api_compat.is_jax_array(x0):  # JAX's cannot be updated
+        return x0
     array = np.asarray(unmasked(x0))
     if array.dtype.kind == "c" or (array.dtype.kind == "f" and array.dtype.itemsize <= 8):
         return array.astype(array.dtype.newbyteorder("="), copy=False)  # FITS data is big-endian
@@ -86,7 +88,7 @@ def _host_numbers(x0: Any) -> np.ndarray:
         # NumPy would make NaN of None.
         numbers = array if array.dtype.kind in "iub" else [float(item) for item in array.flat]
     except (TypeError, ValueError) as error:
-        raise TypeError(f"'x0' must hold numbers: {error}.") from None
+        raise TypeError(f"{name} must hold numbers: {error}.") from None
     return np.asarray(numbers, float).reshape(array.shape)
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from types import FunctionType
@@ -64,7 +64,8 @@ def _minimize(original: Callable[..., Any], given: dict[str, Any]) -> Any:
     # Only a namesake equals a string, and only SciPy's spelling of its name.
     if method is None or (isinstance(method, str) and find_method(method) == method):
         given["x0"] = np.asarray(unmasked(given["x0"]))  # as SciPy does, whatever its library
-        return minimize(**given)
+        if given["x0"].ndim < 2:  # SciPy refuses more
+            return minimize(**given)
     return original(**given)
 
 
@@ -92,7 +93,11 @@ def _divert(function: Any, replacement: Callable[..., Any]) -> None:
     signature = _signature(function)
 
     def diverted(*args: Any, **keywords: Any) -> Any:
-        return replacement(original, signature.bind(*args, **keywords).arguments)
+        given = signature.bind(*args, **keywords).arguments
+        # Our methods would give such a start a meaning that SciPy's callers do not expect.
+        if isinstance(given.get("x0"), Mapping) or np.iscomplexobj(given.get("x0", 0)):
+            return original(*args, **keywords)
+        return replacement(original, given)
 
     # In this order, and undone in reverse, the function works at every moment for other threads.
     function.__signature__ = signature

@@ -63,6 +63,11 @@ def resume(run: Run, saved: dict[str, Any], labels: Mapping[str, Any]) -> list[A
     space = run.solver.space
     if saved["n"] != space.n:
         raise ValueError(f"Cannot resume a run of size {saved['n']}: `x0` has {space.n} variables.")
+    if "form" in saved and saved["form"] != labels.get("form", saved["form"]):
+        raise ValueError(
+            "Cannot resume with an `x0` of another form, or with its keys in another order. The "
+            f"run had {saved['form']}; this has {labels['form']}."
+        )
     if saved["bits"] != labels["bits"]:
         raise ValueError(
             f"Cannot resume a run in float{saved['bits']} with a float{labels['bits']} `x0`."

@@ -19,8 +19,10 @@ from .._run.history import History, Iterates
 from .._run.objective import CountedObjective
 from .._run.workers import open_workers
 from .._solvers.solver import Solver, Spec
+from .form import Form, flatten
+from .form_bounds import flat_bounds
 from .functions import Functions, resolve_jac, without_gradient
-from .inputs import make_box, refuse_transposed, start_vector
+from .inputs import make_box, refuse_transposed
 from .options import RunOptions, sort_options
 from .result import SNAPSHOT, label_run, make_result, print_summary
 from .warn import warn
@@ -52,8 +54,10 @@ def solve(
         given = resume.inherit_options(saved, solver_type, given)
     options, for_objective, for_solver = sort_options(solver_type, given)
     functions = Functions(*resolve_jac(fun, jac), hess, hessp)
-    start = [start_vector(x0, options.xp)]  # a list, so that the run can take the only reference
-    functions = _drop_unused(spec, functions)
+    form, *start = flatten(x0, options.xp)  # a list, so that the run can take the only reference
+    functions, bounds = _drop_unused(spec, functions), flat_bounds(form, bounds)
+    if form is not None:
+        functions = form.adapt(functions, spec.residuals)
     tensors = None
     if type(start[0]) is not np.ndarray and array_api_compat.is_torch_array(start[0]):
         from .tensors import TensorProblem
@@ -82,10 +86,12 @@ def solve(
 
         # Overflow and NaN at trial points are expected, and are dealt with where they arise.
         with np.errstate(all="ignore"):
-            problem = _complete(Problem(space, objective, box), spec, functions, constraints)
+            problem = _complete(Problem(space, objective, box), spec, functions, constraints, form)
             solver = solver_type.suited_to(problem)(problem, solver_type.options_type(**for_solver))
             run = Run(solver, options.maxiter, options.maxfev, options.maxtime)
             labels = label_run(solver, constraints, steering)
+            if form is not None:
+                labels["form"] = str(form)
             _add_recorders(run, options, [] if saved else start)
             if saved:
                 start = resume.resume(run, saved, labels)
@@ -94,9 +100,14 @@ def solve(
                 cleanup.enter_context(checkpoint.keeping(run, labels))
             result = make_result(run, run.drive(start, observers))
             vars(result)[SNAPSHOT] = labels | run.snapshot()
+            if spec.residuals:
+                objective.convert(result)  # type: ignore[attr-defined]
 
     if tensors is not None:
         tensors.convert(result)
+    if form is not None:
+        with space.active():
+            form.convert(result)
     if options.disp:
         print_summary(result)
     return result
@@ -155,7 +166,9 @@ def _make_objective(
     return objective_type(space, box, functions.fun, functions.jac, args, **options)
 
 
-def _complete(problem: Problem, spec: Spec, functions: Functions, constraints: Any) -> Problem:
+def _complete(
+    problem: Problem, spec: Spec, functions: Functions, constraints: Any, form: Form | None
+) -> Problem:
     """Add the second derivatives and the constraints, for a method that takes them."""
     if spec.hessian != "none":
         from .._run.hessian import make_hessian
@@ -164,7 +177,7 @@ def _complete(problem: Problem, spec: Spec, functions: Functions, constraints: A
     if spec.constraints:
         from .constraints import make_constraints
 
-        problem.constraints = make_constraints(problem, spec, constraints)
+        problem.constraints = make_constraints(problem, spec, constraints, form)
     return problem
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .._parts.problem import Objective
+from .complex_pairs import to_pairs
 
 
 class Graph(NamedTuple):
@@ -57,6 +58,8 @@ class WithGradient:
         return value, derivative
 
     def _differentiate(self, value: torch.Tensor, x: torch.Tensor) -> torch.Tensor | None:
+        if value.is_complex():  # the caller checks that a scalar's imaginary part is negligible
+            value = to_pairs(value.reshape(-1)) if self.residuals else value.real
         if not self.residuals:
             scalar = value.sum() if value.ndim else value  # its shape is checked by the caller
             (g,) = torch.autograd.grad(scalar, x, create_graph=self.keep_graph, allow_unused=True)

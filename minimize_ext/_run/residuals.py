@@ -6,7 +6,7 @@ from typing import Any
 
 import array_api_compat
 import numpy as np
-from scipy.sparse import eye_array
+from scipy.sparse import eye_array, issparse, kron
 from scipy.sparse.linalg import aslinearoperator
 
 from .._parts.arrays import Array, Scalar, Space
@@ -16,8 +16,9 @@ from .._parts.fitting.losses import Loss
 from .._parts.measure.differences import Differences
 from .._parts.measure.scales import Scales
 from .._parts.state import stored
+from .complex_pairs import from_pairs, is_complex, library_of, to_pairs
 from .objective import CountedObjective
-from .returns import as_real, left_out, require_masked, rounding_of
+from .returns import as_own_array, as_real, left_out, require_masked, rounding_of
 
 # A sparse Jacobian with up to this many entries, zeros included, is quicker to treat as dense.
 _DENSE_UP_TO = 2**15
@@ -39,6 +40,8 @@ class ResidualObjective(CountedObjective):
     """The point behind the last `value` or `gradient`."""
     _left_out: np.ndarray | None = None
     """The residuals that the first call masked. Any that is masked only later is NaN."""
+    _paired: bool | None = None
+    """Whether the first call's residuals were complex. Each then counts as two real ones."""
 
     def _make_differences(self) -> Differences:
         scales = self.measurements["residual_scales"] = Scales(self.space, self.scales.box)
@@ -119,6 +122,11 @@ class ResidualObjective(CountedObjective):
         point, self.latest = self.latest, None
         return point
 
+    def convert(self, result: dict[str, Any]) -> None:
+        """Give a result complex residuals if `fun` returns such."""
+        if self._paired and result["residuals"] is not None:
+            result["residuals"] = from_pairs(result["residuals"])
+
     # What makes it an `Objective`
 
     def value(self, x: Array) -> float:
@@ -158,6 +166,7 @@ class ResidualObjective(CountedObjective):
             raise ValueError(
                 "`fun` returned a pair. If it is (residuals, Jacobian), pass jac=True."
             )
+        value = self._in_pairs(value)
         if not self.m and np.ma.isMaskedArray(value) and (mask := left_out(value, 1)[0]).any():
             self._left_out = mask
         array = as_real(space, self._kept(value), "`fun`")
@@ -175,6 +184,31 @@ class ResidualObjective(CountedObjective):
             raise ValueError(f"`fun` returned {self.m} residuals at first, but now {r.shape[0]}.")
         self.precision = max(self.precision, rounding_of(space, r))
         return space.asarray(r)
+
+    def _in_pairs(self, value: Any) -> Any:
+        """Complex residuals as their real and imaginary parts."""
+        if self._paired is False or value is None:
+            return value
+        array = value if np.ma.isMaskedArray(value) else as_own_array(self.space, value, "`fun`")
+        self._paired = self._paired or is_complex(array)
+        if not (self._paired and array.ndim):
+            return value
+        if self.differenced and self.difference_options.scheme == "cs":
+            raise ValueError("Complex steps ('cs') need real residuals. Use '3-point'.")
+        return to_pairs(array)
+
+    def _rows_in_pairs(self, value: Any, rows: int) -> Any:
+        """A Jacobian with a row for each complex residual, as one with `rows` real rows."""
+        if hasattr(value, "matvec"):
+            return _PairedOperator(value) if 2 * value.shape[0] == rows else value
+        if hasattr(value, "tocsr"):
+            if 2 * value.shape[0] != rows or not issparse(value):
+                return value
+            return kron(value.real, [[1], [0]], "csr") + kron(value.imag, [[0], [1]], "csr")
+        matrix: Any = value if value is None else as_own_array(self.space, value, "`jac`")
+        if getattr(matrix, "ndim", 0) not in (1, 2) or 2 * matrix.shape[0] != rows:
+            return value
+        return to_pairs(matrix.T).T if matrix.ndim == 2 else to_pairs(matrix)
 
     def _kept(self, value: Any) -> Any:
         """The residuals at one point or at several, without those that are left out."""
@@ -197,7 +231,7 @@ class ResidualObjective(CountedObjective):
         space, xp = self.space, self.space.xp
         if not self.vectorized:
             return xp.reshape(xp.concat(values), (rows, self.m))
-        values = self._as_array(self._kept(values))
+        values = self._as_array(self._kept(self._in_pairs(values)))
         if values.shape[0] != rows or array_api_compat.size(values) != rows * self.m:
             raise ValueError(
                 f"With vectorized=True, `fun` must return a row of {self.m} residuals for each of "
@@ -208,6 +242,8 @@ class ResidualObjective(CountedObjective):
     def _as_jacobian(self, value: Any) -> Jacobian:
         space, mask = self.space, self._left_out
         shape = (self.m if mask is None else mask.size, space.n)
+        if self._paired:
+            value = self._rows_in_pairs(value, shape[0])
         if mask is None and space.holds(value, shape):
             return DenseJacobian(space, space.copy(value))
         sparse, operator = hasattr(value, "tocsr"), hasattr(value, "matvec")
@@ -235,6 +271,20 @@ class ResidualObjective(CountedObjective):
             return DenseJacobian(space, matrix.toarray())
         matrix.sum_duplicates()
         return SparseJacobian(space, matrix)
+
+
+class _PairedOperator:
+    """An operator from real variables to complex residuals, as one to their two parts."""
+
+    def __init__(self, operator: Any) -> None:
+        self.operator, self.shape = operator, (2 * operator.shape[0], operator.shape[1])
+
+    def matvec(self, v: Array) -> Array:
+        return to_pairs(self.operator.matvec(v))
+
+    def rmatvec(self, w: Array) -> Array:
+        product = self.operator.rmatvec(from_pairs(w))
+        return library_of(product).real(product)
 
 
 class _Product:

@@ -1,0 +1,241 @@
+"""Variables in the user's own form: an n-D array, a complex one, or a nested dict of those.
+
+Solvers see one real vector. It holds the leaves in the order of the keys, each in C order, with a
+real part followed by its imaginary part. The user's functions get views of it.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from math import isfinite, nan, prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from array_api_compat import device, is_torch_array
+from scipy.optimize import OptimizeResult
+
+from .._parts.arrays import Array, NumPySpace, Space, on_device_of
+from .._run.complex_pairs import from_pairs, is_complex, library_of, to_pairs
+from .._run.returns import as_own_array, split_pair
+from .functions import Functions
+from .inputs import as_number, is_foreign, start_array, start_vector
+
+
+class Leaf(NamedTuple):
+    path: str
+    """The keys that lead to it, as they are typed: ``['layer']['bias']``."""
+    shape: tuple[int, ...]
+    is_complex: bool
+    start: int
+    stop: int
+
+
+def flatten(x0: Any, xp: Any = None) -> tuple["Form | None", Array]:
+    """The form of `x0`, or None for a real vector; and its entries as a new real vector."""
+    if type(x0) is not np.ndarray and isinstance(x0, Mapping):
+        return _flatten_dict(x0, xp)
+    x = x0 if type(x0) is np.ndarray else start_array(x0)
+    if x.ndim < 2 and not is_complex(x):
+        return None, start_vector(x, xp)
+    x = start_array(x)
+    with on_device_of(x):
+        return Form(_leaf("", x, 0)), start_vector(_entries(x), xp)
+
+
+def _flatten_dict(x0: Mapping[Any, Any], xp: Any) -> tuple["Form", Array]:
+    arrays: list[Any] = []
+    widths: set[int] = set()
+    size = 0
+
+    def visit(node: Any, path: str) -> Any:
+        nonlocal size
+        if isinstance(node, Mapping):
+            return {key: visit(item, f"{path}[{key!r}]") for key, item in node.items()}
+        arrays.append(array := start_array(node, f"x0{path}"))
+        library, typed = library_of(array), getattr(node, "dtype", None)
+        # Python's numbers and all integers take the precision of the others.
+        inexact = library.isdtype(array.dtype, ("real floating", "complex floating"))
+        if inexact and typed is not None and getattr(typed, "kind", "f") in "fc":
+            widths.add(library.finfo(array.dtype).bits)
+        leaf = _leaf(path, array, size)
+        size = leaf.stop
+        return leaf
+
+    tree = visit(x0, "")
+    foreign = [array for array in arrays if is_foreign(array)]
+    if len({(library_of(array), str(device(array))) for array in foreign}) > 1:
+        raise TypeError("The arrays in `x0` must all be of one library, and on one device.")
+    home = foreign[0] if foreign else np.empty(0)
+    library = library_of(home)
+    dtype = library.float32 if max(widths, default=64) < 64 else library.float64
+    with on_device_of(home):
+        parts = [library.asarray(_entries(array), device=device(home)) for array in arrays]
+        x = library.concat([library.astype(part, dtype) for part in parts]) if parts else home
+        return Form(tree), start_vector(x, xp)
+
+
+def _leaf(path: str, array: Any, start: int) -> Leaf:
+    shape, paired = tuple(array.shape), is_complex(array)
+    return Leaf(path, shape, paired, start, start + prod(shape) * (1 + paired))
+
+
+def _entries(array: Any) -> Array:
+    flat = library_of(array).reshape(array, (-1,))
+    return to_pairs(flat) if is_complex(flat) else flat
+
+
+def leaves_of(tree: Any) -> list[Leaf]:
+    if isinstance(tree, Leaf):
+        return [tree]
+    return [leaf for branch in tree.values() for leaf in leaves_of(branch)]
+
+
+class Form:
+    """Converts between the solver's vector and the user's form. It holds no arrays, and pickles.
+
+    Rows of points, as with `vectorized`, give each leaf a first axis.
+    """
+
+    def __init__(self, tree: Leaf | dict[Any, Any]) -> None:
+        self.tree, self.leaves = tree, leaves_of(tree)
+        self.sizes = [leaf.stop - leaf.start for leaf in self.leaves]
+
+    def __str__(self) -> str:
+        return ", ".join(
+            f"x{leaf.path}: {'complex ' * leaf.is_complex}{leaf.shape}" for leaf in self.leaves
+        )
+
+    def name(self, index: int) -> str:
+        """An entry of the vector, as the user would type it."""
+        leaf = next(leaf for leaf in self.leaves if index < leaf.stop)
+        entry, part = divmod(index - leaf.start, 1 + leaf.is_complex)
+        place = str([*map(int, np.unravel_index(entry, leaf.shape))]) if leaf.shape else ""
+        return f"x{leaf.path}{place}{('.real', '.imag')[part] * leaf.is_complex}"
+
+    def unpack(self, x: Any) -> Any:
+        """Views of `x`, in the user's form."""
+        if len(self.leaves) == 1:
+            pieces = [x]
+        elif type(x) is not np.ndarray and is_torch_array(x):
+            # Autograd would make a whole vector for each slice, and `split` forbids overwriting.
+            pieces = x.unsafe_split_with_sizes(self.sizes, -1)
+        else:
+            pieces = [x[..., leaf.start : leaf.stop] for leaf in self.leaves]
+        return _filled(self.tree, iter(pieces))
+
+    def pack(self, value: Any, x: Any, source: str) -> Array:
+        """What `source` returned at `x`, in the user's form, as a vector."""
+        parts = [
+            _packed(leaf, item, x, source) for leaf, item in _matched(self.tree, value, source)
+        ]
+        return parts[0] if len(parts) == 1 else library_of(x).concat(parts)
+
+    def call(self, function: Callable[..., Any], x: Array, *args: Any) -> Any:
+        return function(self.unpack(x), *args)
+
+    def adapt(self, functions: Functions, residuals: bool) -> Functions:
+        """The functions as ones of the vector. A Jacobian of `residuals` is over it already."""
+        fun, jac, hess, hessp, _ = functions
+        return Functions(
+            self.wrap(fun, _joint if jac is True and not residuals else _as_returned),
+            self.wrap(jac, _as_returned if residuals else _gradient),
+            hess if isinstance(hess, type) or hasattr(hess, "matvec") else self.wrap(hess),
+            self.wrap(hessp, _product),
+            self.unpack,
+        )
+
+    def adapt_constraint(self, fun: Any, jac: Any) -> tuple[Any, Any]:
+        return self.wrap(fun), self.wrap(jac, _gradient_or_matrix)
+
+    def wrap(self, function: Any, how: Callable[..., Any] | None = None) -> Any:
+        """What is no function stays as it is, for those who check it."""
+        return partial(how or _as_returned, self, function) if callable(function) else function
+
+    def convert(self, result: OptimizeResult) -> None:
+        """Put the points and the gradient of a result in the user's form."""
+        result.update({name: self.unpack(result[name]) for name in ("x", "jac") if name in result})
+        if "allvecs" in result:
+            result["allvecs"] = [*map(self.unpack, result["allvecs"])]
+
+
+def _filled(tree: Any, pieces: Iterator[Any]) -> Any:
+    if type(tree) is dict:
+        return {key: _filled(branch, pieces) for key, branch in tree.items()}
+    piece = next(pieces)
+    if tree.is_complex:
+        if is_complex(piece):
+            raise ValueError("Complex steps ('cs') need real variables. Use '3-point'.")
+        piece = from_pairs(piece)
+    shape = (*piece.shape[:-1], *tree.shape)
+    if type(piece) is np.ndarray:
+        return piece.reshape(shape) if shape else piece[0]
+    return library_of(piece).reshape(piece, shape)
+
+
+def _matched(tree: Any, value: Any, source: str, path: str = "") -> Iterator[tuple[Leaf, Any]]:
+    """Each leaf with its part of `value`."""
+    if value is None and not path:
+        raise TypeError(f"{source} returned None. Is a `return` missing?")
+    if type(tree) is not dict:
+        if value is None or isinstance(value, Mapping):
+            found = "None" if value is None else "a dict"
+            raise TypeError(f"{source} returned {found} for x{path}, which needs numbers.")
+        yield tree, value
+    elif not isinstance(value, Mapping) or value.keys() != tree.keys():
+        found = f"the keys {list(value)}" if isinstance(value, Mapping) else type(value).__name__
+        raise ValueError(
+            f"{source} must return the form of x: for x{path}, a dict with the keys {list(tree)}. "
+            f"It returned {found}."
+        )
+    else:
+        for key, branch in tree.items():
+            yield from _matched(branch, value[key], source, f"{path}[{key!r}]")
+
+
+def _packed(leaf: Leaf, value: Any, x: Any, source: str) -> Array:
+    xp = library_of(x)
+    if isinstance(value, complex):  # which a device would not take for its own dtype
+        value = xp.asarray(np.asarray(value), device=device(x))
+    elif type(value) is not type(x):
+        value = as_own_array(NumPySpace(x) if xp is np else Space(x), value, source)
+    if tuple(value.shape) not in (leaf.shape, (*x.shape[:-1], *leaf.shape)):
+        raise ValueError(
+            f"{source} returned shape {tuple(value.shape)} for x{leaf.path}, which has shape "
+            f"{leaf.shape}."
+        )
+    flat = xp.reshape(value, (-1,))
+    flat = to_pairs(flat) if leaf.is_complex else flat
+    # Complex values for a real leaf are for the objective to judge.
+    return flat if flat.dtype == x.dtype or is_complex(flat) else xp.astype(flat, x.dtype)
+
+
+# The ways to call a function of the user's. They are at the top level so that they pickle.
+
+
+def _as_returned(form: Form, function: Callable[..., Any], x: Array, *args: Any) -> Any:
+    return form.call(function, x, *args)
+
+
+def _gradient(form: Form, jac: Callable[..., Any], x: Array, *args: Any) -> Array:
+    return form.pack(form.call(jac, x, *args), x, "`jac`")
+
+
+def _joint(form: Form, fun: Callable[..., Any], x: Array, *args: Any) -> tuple[Any, Array]:
+    value, gradient = split_pair(form.call(fun, x, *args))
+    try:
+        return value, form.pack(gradient, x, "With jac=True, `fun`")
+    except (TypeError, ValueError):
+        if isfinite(as_number(value)):
+            raise
+        return value, library_of(x).full_like(x, nan)  # outside the domain, anything will do
+
+
+def _product(form: Form, hessp: Callable[..., Any], x: Array, p: Array, *args: Any) -> Array:
+    return form.pack(form.call(hessp, x, form.unpack(p), *args), x, "`hessp`")
+
+
+def _gradient_or_matrix(form: Form, jac: Callable[..., Any], x: Array, *args: Any) -> Any:
+    value = form.call(jac, x, *args)
+    shaped = isinstance(form.tree, Leaf) and getattr(value, "shape", None) == form.tree.shape
+    if isinstance(value, Mapping) or (shaped and not hasattr(value, "tocsr")):
+        return form.pack(value, x, "A constraint's `jac`")
+    return value

@@ -1,0 +1,101 @@
+"""Bounds given as one pair for all variables, or in the form of x."""
+
+from collections.abc import Iterator, Mapping
+from math import inf
+from numbers import Number
+from typing import Any
+
+import numpy as np
+from scipy.optimize import Bounds
+
+from .._parts.arrays import to_numpy
+from .._parts.checks import unmasked
+from .._run.complex_pairs import to_pairs
+from .form import Form, Leaf
+from .inputs import is_foreign
+
+
+def flat_bounds(form: Form | None, bounds: Any) -> Any:
+    """`bounds` over the solver's vector. What is over it already stays as it is."""
+    if bounds is None:
+        return None
+    if form is None:
+        if _is_pair(bounds) and all(map(_is_number, bounds)):
+            return [bounds]
+        if isinstance(bounds, Mapping):
+            raise ValueError("`bounds` can be a dict only if `x0` is one.")
+        return bounds
+    if not (isinstance(bounds, Mapping) or _is_for_all(form, bounds)):
+        return bounds
+    lower, upper = zip(*_limits(form.tree, bounds, ""), strict=True)
+    return Bounds(np.concatenate(lower), np.concatenate(upper))
+
+
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, tuple | list) and len(value) == 2
+
+
+def _is_number(value: Any) -> bool:
+    return value is None or isinstance(value, Number) or getattr(value, "ndim", None) == 0
+
+
+def _is_for_all(form: Form, bounds: Any) -> bool:
+    """Whether `bounds` is one pair, and not a pair for each entry of the vector."""
+    if isinstance(bounds, Bounds):
+        return bounds.lb.ndim > 1 or bounds.lb.shape[0] != sum(form.sizes)
+    return _is_pair(bounds) and not (sum(form.sizes) == 2 and all(map(_is_pair, bounds)))
+
+
+def _limits(tree: Any, given: Any, path: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The lower and upper limits of each leaf."""
+    if isinstance(given, Mapping):
+        keys = list(tree) if isinstance(tree, dict) else []
+        if unknown := [key for key in given if key not in keys]:
+            known = f"whose keys are {keys}" if keys else "which has no keys"
+            raise ValueError(f"`bounds{path}` has the keys {unknown}, unlike `x0{path}`, {known}.")
+        if not keys:
+            given = None
+    if isinstance(tree, dict):
+        for key, branch in tree.items():
+            own = given.get(key) if isinstance(given, Mapping) else given
+            yield from _limits(branch, own, f"{path}[{key!r}]")
+        return
+    pair = (given.lb, given.ub) if isinstance(given, Bounds) else given
+    pair = (None, None) if pair is None else pair
+    # Two tuples look like a pair for each of two entries, and must not be read the other way.
+    if not _is_pair(pair) or all(isinstance(side, tuple) for side in pair):
+        raise ValueError(
+            f"The bounds of x{path} must be one pair (lower, upper). Each limit is None, a number "
+            f"or an array of shape {tree.shape}."
+        )
+    lower, upper = _side(tree, pair[0], -inf), _side(tree, pair[1], inf)
+    if tree.is_complex:
+        fixed = lower == upper
+        lower, upper = _for_both_parts(lower, fixed), _for_both_parts(upper, fixed)
+    if (lower > upper).any():
+        raise ValueError(f"An upper bound of x{path} is less than the corresponding lower bound.")
+    yield lower, upper
+
+
+def _side(leaf: Leaf, given: Any, missing: float) -> np.ndarray:
+    given = missing if given is None else to_numpy(given) if is_foreign(given) else unmasked(given)
+    try:
+        paired = leaf.is_complex and np.iscomplexobj(given)
+        if np.iscomplexobj(given) and not paired:
+            raise TypeError("a limit is complex, but the variable is real")
+        limit = np.asarray(given, complex if paired else float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"The bounds of x{leaf.path} must be numbers or None: {error}.") from None
+    if limit.size != 1 and limit.shape != leaf.shape:
+        raise ValueError(
+            f"A limit of x{leaf.path} has shape {limit.shape}, but must be a number or have shape "
+            f"{leaf.shape}."
+        )
+    return np.broadcast_to(limit.reshape(()) if limit.size == 1 else limit, leaf.shape).ravel()
+
+
+def _for_both_parts(limit: np.ndarray, fixed: np.ndarray) -> np.ndarray:
+    """A real limit holds for both parts, unless it fixes the variable at that real number."""
+    if np.iscomplexobj(limit):
+        return to_pairs(limit)
+    return np.stack([limit, np.where(fixed, 0.0, limit)], axis=-1).ravel()
