@@ -27,13 +27,12 @@ rows, columns = np.indices(shape) / args.size
 disc = (rows - 0.4) ** 2 + (columns - 0.4) ** 2 < 0.06
 bar = (abs(rows - 0.65) < 0.15) & (abs(columns - 0.6) < 0.3)
 picture = 0.2 * rows + 0.5 * disc + 0.3 * bar
-clean = xp.asarray(picture.ravel(), dtype=args.dtype)
-noisy = clean + xp.asarray(np.random.default_rng(0).normal(0, NOISE, clean.size), dtype=args.dtype)
+clean = xp.asarray(picture, dtype=args.dtype)
+noisy = clean + xp.asarray(np.random.default_rng(0).normal(0, NOISE, shape), dtype=args.dtype)
 
 
 def differences(u):
     """From each pixel to the one below and the one to its right; zero at the image's edge."""
-    u = u.reshape(shape)
     down, right = xp.zeros_like(u), xp.zeros_like(u)
     xp.subtract(u[1:], u[:-1], out=down[:-1])
     xp.subtract(u[:, 1:], u[:, :-1], out=right[:, :-1])
@@ -45,7 +44,7 @@ def divergence(down, right):
     total = down + right
     total[1:] -= down[:-1]
     total[:, 1:] -= right[:, :-1]
-    return total.ravel()
+    return total
 
 
 class Objective:
@@ -60,7 +59,7 @@ class Objective:
         self.u, self.down, self.right = u, down / length, right / length
         self.stiffness = WEIGHT / length
         error = u - noisy
-        value = error @ error / 2 + WEIGHT * length.sum()
+        value = xp.vdot(error, error) / 2 + WEIGHT * length.sum()
         return value, error - WEIGHT * divergence(self.down, self.right)
 
     def hessp(self, u, p):
