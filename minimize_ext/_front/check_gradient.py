@@ -13,7 +13,7 @@ from .._parts.arrays import Array, Space, space_of
 from .._parts.box import Box, limits_of, project
 from .._run.objective import CountedObjective
 from .._run.returns import split_pair
-from .form import Form, flatten
+from .form import Form, flatten, is_module
 from .form_bounds import flat_bounds
 from .functions import Functions
 from .inputs import make_box
@@ -90,7 +90,7 @@ def check_gradient(
         With the fields ``success``, ``message``, ``error`` and ``wrong``. It is true if the
         gradient passed, so ``assert check_gradient(...)`` works.
     """
-    if callable(x) or not (callable(jac) or jac is True):
+    if (callable(x) and not is_module(x)) or not (callable(jac) or jac is True):
         raise TypeError("Call check_gradient(fun, x, jac), where `jac` is a function or True.")
     form, x = flatten(x)
     space = space_of(x)

@@ -4,6 +4,7 @@ Solvers see one real vector. It holds the leaves in the order of the keys, each 
 real part followed by its imaginary part. The user's functions get views of it.
 """
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from math import isfinite, nan, prod
@@ -31,14 +32,23 @@ class Leaf(NamedTuple):
 
 def flatten(x0: Any, xp: Any = None) -> tuple["Form | None", Array]:
     """The form of `x0`, or None for a real vector; and its entries as a new real vector."""
-    if type(x0) is not np.ndarray and isinstance(x0, Mapping):
-        return _flatten_dict(x0, xp)
-    x = x0 if type(x0) is np.ndarray else start_array(x0)
+    if type(x := x0) is not np.ndarray:
+        if isinstance(x0, Mapping):
+            return _flatten_dict(x0, xp)
+        if is_module(x0):
+            from .module_form import flatten_module  # PyTorch is optional
+
+            return flatten_module(x0)
+        x = start_array(x0)
     if x.ndim < 2 and not is_complex(x):
         return None, start_vector(x, xp)
     x = start_array(x)
     with on_device_of(x):
         return Form(_leaf("", x, 0)), start_vector(_entries(x), xp)
+
+
+def is_module(x0: Any) -> bool:
+    return isinstance(x0, getattr(sys.modules.get("torch.nn"), "Module", ()))
 
 
 def _flatten_dict(x0: Mapping[Any, Any], xp: Any) -> tuple["Form", Array]:
@@ -83,20 +93,20 @@ def _entries(array: Any) -> Array:
     return to_pairs(flat) if is_complex(flat) else flat
 
 
-def leaves_of(tree: Any) -> list[Leaf]:
+def _leaves(tree: Any) -> list[Leaf]:
     if isinstance(tree, Leaf):
         return [tree]
-    return [leaf for branch in tree.values() for leaf in leaves_of(branch)]
+    return [leaf for branch in tree.values() for leaf in _leaves(branch)]
 
 
 class Form:
-    """Converts between the solver's vector and the user's form. It holds no arrays, and pickles.
+    """Converts between the solver's vector and the user's form. It pickles, for `workers`.
 
     Rows of points, as with `vectorized`, give each leaf a first axis.
     """
 
     def __init__(self, tree: Leaf | dict[Any, Any]) -> None:
-        self.tree, self.leaves = tree, leaves_of(tree)
+        self.tree, self.leaves = tree, _leaves(tree)
         self.sizes = [leaf.stop - leaf.start for leaf in self.leaves]
 
     def __str__(self) -> str:
@@ -129,8 +139,15 @@ class Form:
         ]
         return parts[0] if len(parts) == 1 else library_of(x).concat(parts)
 
+    def check_options(self, options: Mapping[str, Any]) -> None:
+        """Raise for any that this form cannot serve."""
+
     def call(self, function: Callable[..., Any], x: Array, *args: Any) -> Any:
         return function(self.unpack(x), *args)
+
+    def show(self, x: Array) -> Any:
+        """What a callback gets."""
+        return self.unpack(x)
 
     def adapt(self, functions: Functions, residuals: bool) -> Functions:
         """The functions as ones of the vector. A Jacobian of `residuals` is over it already."""
@@ -140,7 +157,7 @@ class Form:
             self.wrap(jac, _as_returned if residuals else _gradient),
             hess if isinstance(hess, type) or hasattr(hess, "matvec") else self.wrap(hess),
             self.wrap(hessp, _product),
-            self.unpack,
+            self.show,
         )
 
     def adapt_constraint(self, fun: Any, jac: Any) -> tuple[Any, Any]:

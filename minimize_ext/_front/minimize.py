@@ -30,6 +30,7 @@ def minimize(
     Unlike SciPy's, it keeps the array type and device of `x0`, and passes ``jac="3-point"`` and
     ``jac="cs"`` on to the method. `x0` may also be an n-D array, a complex array or a nested dict
     of arrays and numbers; the functions and the result then have that form, and so may `bounds`.
+    A `torch.nn.Module` is trained in place.
 
     `method` is one of this package's methods, or its name in either package's spelling. The
     default is `slsqp` with constraints, `lbfgsb` with bounds, and otherwise `bfgs`. Any other

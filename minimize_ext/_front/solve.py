@@ -57,6 +57,7 @@ def solve(
     form, *start = flatten(x0, options.xp)  # a list, so that the run can take the only reference
     functions, bounds = _drop_unused(spec, functions), flat_bounds(form, bounds)
     if form is not None:
+        form.check_options(given)
         functions = form.adapt(functions, spec.residuals)
     tensors = None
     if type(start[0]) is not np.ndarray and array_api_compat.is_torch_array(start[0]):

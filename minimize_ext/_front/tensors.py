@@ -90,8 +90,8 @@ def _on_views(functions: Functions) -> Functions:
     def wrap(function: Any, count: int = 1) -> Any:
         return _OnViews(function, count) if callable(function) else function
 
-    fun, jac, hess, hessp, unpack = functions
-    shown = torch.from_numpy if unpack is None else lambda x: unpack(torch.from_numpy(x))
+    fun, jac, hess, hessp, show = functions
+    shown = torch.from_numpy if show is None else lambda x: show(torch.from_numpy(x))
     return Functions(wrap(fun), wrap(jac), wrap(hess), wrap(hessp, 2), shown)
 
 
