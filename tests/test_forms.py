@@ -186,6 +186,7 @@ def test_a_complex_array_keeps_its_precision(backend):
         ({"bounds": {"rate": (1j, None)}}, ValueError, "variable is real"),
         ({"bounds": {"z": (np.zeros(2), 1)}}, ValueError, r"shape \(2,\).*\(2, 2\)"),
         ({"x0": {"a": [0, 0]}, "bounds": {"a": [(0, 1), (2, 3)]}}, ValueError, "one pair"),
+        ({"x0": {"a": [0, 0], "b": [0, 0]}, "bounds": [[0, 1], [2, 3]]}, ValueError, "or a dict"),
         ({"x0": [0.0], "bounds": {"a": (0, 1)}}, ValueError, "only if `x0` is one"),
     ],
 )
@@ -230,8 +231,9 @@ def test_one_pair_for_all(shape, bounds):
     assert_array_equal(x, np.ones(shape), strict=True)
 
 
-def test_bounds_over_the_flat_vector():
-    x = lbfgsb(lambda p: -p["b"] - p["a"], {"b": 0, "a": 0}, bounds=[(0, 1), (2, 3)]).x
+@pytest.mark.parametrize("row", [tuple, list, np.array])
+def test_bounds_over_the_flat_vector(row):
+    x = lbfgsb(lambda p: -p["b"] - p["a"], {"b": 0, "a": 0}, bounds=[row([0, 1]), row([2, 3])]).x
     assert x == {"b": 1, "a": 3}
 
 
@@ -272,6 +274,13 @@ def test_resuming(tmp_path):
         assert_array_equal(rest.x["z"], whole.x["z"])
         with pytest.raises(ValueError, match="keys in another order"):
             adam(distance, dict(reversed(START.items())), jac=distance_gradient, resume=source)
+
+
+@pytest.mark.parametrize("more", [{7: 1.0}, {"nothing": {}}, {"inner": {(0, 1): 1.0}}])
+def test_a_result_prints_and_resumes_whatever_its_keys(more):
+    result = pickle.loads(pickle.dumps(lbfgsb(distance, START | more, maxiter=1)))
+    assert repr(*more) in repr(result)
+    assert_solved(lbfgsb(distance, START | more, resume=result))
 
 
 def test_mini_batches():

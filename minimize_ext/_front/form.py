@@ -172,6 +172,20 @@ class Form:
         result.update({name: self.unpack(result[name]) for name in ("x", "jac") if name in result})
         if "allvecs" in result:
             result["allvecs"] = [*map(self.unpack, result["allvecs"])]
+        if not _prints(self.tree):
+            object.__setattr__(result, "__class__", _ResultWithAnyKeys)
+
+
+def _prints(tree: Any) -> bool:
+    """Whether SciPy can print it: it raises at an empty dict, and at a key that is no string."""
+    if not isinstance(tree, dict):
+        return True
+    return bool(tree) and all(isinstance(key, str) and _prints(tree[key]) for key in tree)
+
+
+class _ResultWithAnyKeys(OptimizeResult):
+    def __repr__(self) -> str:
+        return repr(OptimizeResult({k: v if _prints(v) else str(v) for k, v in self.items()}))
 
 
 def _filled(tree: Any, pieces: Iterator[Any]) -> Any:

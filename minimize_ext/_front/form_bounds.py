@@ -43,7 +43,10 @@ def _is_for_all(form: Form, bounds: Any) -> bool:
     """Whether `bounds` is one pair, and not a pair for each entry of the vector."""
     if isinstance(bounds, Bounds):
         return bounds.lb.ndim > 1 or bounds.lb.shape[0] != sum(form.sizes)
-    return _is_pair(bounds) and not (sum(form.sizes) == 2 and all(map(_is_pair, bounds)))
+    if not _is_pair(bounds):
+        return False
+    rows = (_is_pair(side) or getattr(side, "shape", None) == (2,) for side in bounds)
+    return not (sum(form.sizes) == 2 and all(rows))
 
 
 def _limits(tree: Any, given: Any, path: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -56,6 +59,10 @@ def _limits(tree: Any, given: Any, path: str) -> Iterator[tuple[np.ndarray, np.n
         if not keys:
             given = None
     if isinstance(tree, dict):
+        if isinstance(given, tuple | list) and not all(map(_is_number, given)):
+            raise ValueError(
+                f"`bounds{path}` must be one pair of numbers, or a dict with keys of `x0{path}`."
+            )
         for key, branch in tree.items():
             own = given.get(key) if isinstance(given, Mapping) else given
             yield from _limits(branch, own, f"{path}[{key!r}]")
