@@ -101,3 +101,10 @@ def test_a_weight_is_never_ignored():
         minimize(bowl, np.ones(4), options={"l1": 1})
     with pytest.raises(ValueError, match="l1"):
         minimize_batch(bowl, np.ones((2, 4)), method=lbfgsb, options={"l1": 1})
+
+
+def test_variables_in_other_forms():
+    image = lbfgsb(lambda x: bowl(x.ravel()), np.ones((2, 2)), l1=np.array([[1, 1], [0, 0]])).x
+    assert_allclose(image.ravel(), shrunk(np.array([1, 1, 0, 0])), atol=1e-5)
+    named = lbfgsb(lambda p: bowl(np.r_[p["a"], p["b"]]), {"a": 1, "b": np.ones(3)}, l1=1).x
+    assert_allclose(np.r_[named["a"], named["b"]], shrunk(1), atol=1e-5)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import OptimizeResult
 
 from .._parts.checks import unmasked
-from .inputs import unpacked
+from .inputs import start_vector, unpacked
 from .method import Method
 from .methods import bfgs, cg, cobyla, lbfgsb, nelder_mead, newton_cg, powell, slsqp, tnc
 from .scalar import bounded, brent, golden
@@ -32,7 +32,7 @@ _COMMON_NAMES = {
 def _solve(method: Method, names: dict[str, str], given: dict[str, Any]) -> OptimizeResult:
     names = _COMMON_NAMES | names
     if "x0" in given:
-        given["x0"] = np.ravel(unmasked(given["x0"]))
+        given["x0"] = start_vector(np.ravel(unmasked(given["x0"])))
     given["args"] = () if given.get("args") is None else unpacked(given["args"])
     return method(**{names.get(name, name): value for name, value in given.items()})
 

@@ -24,6 +24,7 @@ class Split:
 
     def __init__(self, space: Space, l1: Any, functions: Functions) -> None:
         weights = checks.array("l1", l1, space)
+        weights = space.xp.reshape(weights, (-1,)) if weights.ndim > 1 else weights
         if tuple(weights.shape) not in ((), (space.n,)):
             raise ValueError(
                 f"`l1` must be a number, or one for each of the {space.n} variables, not of shape "

@@ -13,6 +13,7 @@ import scipy.optimize
 
 from .._parts.checks import unmasked
 from . import fmin
+from .inputs import start_vector
 from .methods import find_method
 from .minimize import minimize
 from .scalar import SCALAR_METHODS
@@ -63,8 +64,8 @@ def _minimize(original: Callable[..., Any], given: dict[str, Any]) -> Any:
     method = given.get("method")
     # Only a namesake equals a string, and only SciPy's spelling of its name.
     if method is None or (isinstance(method, str) and find_method(method) == method):
-        given["x0"] = np.asarray(unmasked(given["x0"]))  # as SciPy does, whatever its library
-        return minimize(**given)
+        # As in SciPy, x0 is a real NumPy vector, whatever else our methods would make of it.
+        return minimize(**given | {"x0": start_vector(np.asarray(unmasked(given["x0"])))})
     return original(**given)
 
 
