@@ -65,7 +65,8 @@ def _minimize(original: Callable[..., Any], given: dict[str, Any]) -> Any:
     # Only a namesake equals a string, and only SciPy's spelling of its name.
     if method is None or (isinstance(method, str) and find_method(method) == method):
         # As in SciPy, x0 is a real NumPy vector, whatever else our methods would make of it.
-        return minimize(**given | {"x0": start_vector(np.asarray(unmasked(given["x0"])))})
+        given["x0"] = start_vector(np.asarray(unmasked(given["x0"])))
+        return minimize(**given)
     return original(**given)
 
 
