@@ -155,6 +155,8 @@ def test_an_unreachable_gtol_is_a_failure():
         ("sgd", {"learning_rate": lambda step: 1e-3 / (1 + step)}),
         ("momentum", {"nesterov": True}),
         ("rmsprop", {}),
+        ("momentum", {"weight_decay": 0.1}),
+        ("rmsprop", {"weight_decay": 0.1, "eps": 0.1}),
         ("adam", {"amsgrad": True, "weight_decay": 0.1}),
     ],
 )

@@ -42,6 +42,16 @@ VARIANTS = {
         {"betas": (0.8, 0.9), "eps": 1e-3, "amsgrad": True},
     ),
     "adamw": (adam, {"weight_decay": 0.1}, "AdamW", {"weight_decay": 0.1}),
+    "sgd-decay": (sgd, {"weight_decay": 0.1}, "SGD", {"weight_decay": 0.1}),
+    "momentum-decay": (
+        momentum,
+        {"nesterov": True, "weight_decay": 0.1},
+        "SGD",
+        {"momentum": 0.9, "nesterov": True, "weight_decay": 0.1},
+    ),
+    "rmsprop-decay": (rmsprop, {"weight_decay": 0.1}, "RMSprop", {"weight_decay": 0.1}),
+    "adam-eps": (adam, {"eps": 1e-3}, "Adam", {"eps": 1e-3}),
+    "rmsprop-eps": (rmsprop, {"eps": 1e-3}, "RMSprop", {"eps": 1e-3}),
 }
 
 
@@ -59,8 +69,8 @@ def textbook(method, options, x, rates, box=(-np.inf, np.inf)):
     """The iterates on `quartic`, written as the papers give them."""
     m = v = peak = 0
     for t, rate in enumerate(rates, 1):
-        g = step = quartic(x)[1]
-        epsilon = options.get("epsilon", 1e-8)
+        g = step = quartic(x)[1] + (method is not adam) * options.get("weight_decay", 0) * x
+        epsilon = options.get("epsilon", options.get("eps", 1e-8))
         if method is momentum:
             mu = options.get("momentum", 0.9)
             m = mu * m + g
@@ -459,6 +469,10 @@ def test_noise_leaves_a_saddle(method, options):
         (adam, {"beta2": -0.1}),
         (adam, {"epsilon": -1}),
         (adam, {"weight_decay": 0.1}),
+        (sgd, {"weight_decay": 0.1}),
+        (momentum, {"weight_decay": -1, "learning_rate": 0.1}),
+        (adam, {"eps": -1}),
+        (adam, {"eps": 1e-3, "epsilon": 1e-4}),
         (rmsprop, {"rho": 1.5}),
         (momentum, {"momentum": 1}),
         (sgd, {"noise": -1}),
@@ -470,6 +484,25 @@ def test_noise_leaves_a_saddle(method, options):
 def test_a_bad_option_is_named(method, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         QUADRATIC.solve(method, options=options)
+
+
+def test_eps_leaves_autograd_on():
+    torch = pytest.importorskip("torch")
+
+    def solve(**options):
+        x0 = torch.tensor([-1.0, 2.0], dtype=torch.float64)
+        return adam(lambda x: quartic(x)[0], x0, **{"learning_rate": 0.1, "maxiter": 9} | options)
+
+    result = solve(eps=0.5)
+    assert result.nfev == 10
+    assert_array_equal(result.x, solve(epsilon=0.5).x)
+    assert_array_equal(result.x, solve(eps=0.5, resume=solve(eps=0.5, maxiter=4)).x)
+    assert solve(eps=1e-6, jac="2-point").nfev >= 30
+
+
+def test_with_differences_eps_is_their_step():
+    result = adam(lambda x: x @ x, [1.0], eps=0.5, diff="2-point", maxiter=0)
+    assert result.jac == pytest.approx(2.5)
 
 
 def test_schedules():

@@ -5,9 +5,11 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields
 from functools import cache
 from math import inf
+from sys import float_info
 from typing import Any
 
 import numpy as np
+from array_api_compat import is_torch_array
 from scipy.optimize import OptimizeWarning
 
 from .._parts import checks
@@ -106,6 +108,27 @@ def sort_options(
     if "diff" in for_objective:
         for_objective["diff"] = checks.choice("diff", for_objective["diff"], SCHEMES)
     return run, for_objective, for_solver
+
+
+def settle_eps(
+    solver: type[Solver],
+    jac: Any,
+    x0: Any,
+    for_objective: dict[str, Any],
+    for_solver: dict[str, Any],
+) -> None:
+    """Hand `eps` to a method with a stabiliser, as in PyTorch, unless differences are taken."""
+    if "eps" not in for_objective or "epsilon" not in solver_options(solver):
+        return
+    asked = any(value is not False for name, value in for_objective.items() if name != "eps")
+    if jac is None and (asked or not is_torch_array(x0)):
+        return
+    eps = checks.number("eps", for_objective.pop("eps"), 0, float_info.max)
+    if for_solver.setdefault("epsilon", eps) != eps:
+        raise ValueError(
+            f"`eps` is {eps} and `epsilon` is {for_solver['epsilon']}, but both name the "
+            "stabiliser unless the gradient comes from differences. Leave one out."
+        )
 
 
 def checked_tol(spec: Spec, tol: Any) -> float | None:

@@ -5,33 +5,25 @@ from sys import float_info
 
 from .._parts import checks
 from .._parts.updates.update_rule import Recipe
-from .first_order import FirstOrder, FirstOrderOptions
+from .first_order import DecayOptions, FirstOrder
 from .solver import Spec
 
 
 @dataclass(slots=True, kw_only=True)
-class AdamOptions(FirstOrderOptions):
+class AdamOptions(DecayOptions):
     beta1: float = 0.9
     beta2: float = 0.999
     epsilon: float | None = None
     amsgrad: bool = False
-    weight_decay: float = 0.0
 
     def recipe(self) -> Recipe:
-        weight_decay = checks.number("weight_decay", self.weight_decay, 0, float_info.max)
-        if weight_decay and self.learning_rate is None:
-            raise ValueError(
-                "`weight_decay` needs a `learning_rate`: it pulls x away from the minimum of "
-                "`fun`, whose values then cannot guide the step size. Give one, or add a penalty "
-                "to `fun` instead."
-            )
-        return Recipe(
+        return DecayOptions.recipe(self)._replace(
             beta=checks.fraction("beta1", self.beta1),
             rho=checks.fraction("beta2", self.beta2),
             amsgrad=bool(self.amsgrad),
             unbiased=True,
             epsilon=checks.number("epsilon", self.epsilon, 0, float_info.max),
-            weight_decay=weight_decay,
+            decoupled=True,
         )
 
 
@@ -53,7 +45,7 @@ class Adam(FirstOrder):
         The decay of the two averages, each at least 0 and below 1.
     epsilon : float, optional
         :math:`\epsilon`. By default 1e-8 with a `learning_rate`, and otherwise in proportion to
-        the gradient. (`eps` is the step of finite differences.)
+        the gradient. `eps` sets it too, unless the gradient comes from differences.
     amsgrad : bool
         Divide by the largest :math:`v` so far.
     weight_decay : float

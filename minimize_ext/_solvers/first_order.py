@@ -72,6 +72,21 @@ class FirstOrderOptions(Options):
         return None if rate is None else lambda _: rate
 
 
+@dataclass(slots=True, kw_only=True)
+class DecayOptions(FirstOrderOptions):
+    weight_decay: float = 0.0
+
+    def recipe(self) -> Recipe:
+        weight_decay = checks.number("weight_decay", self.weight_decay, 0, float_info.max)
+        if weight_decay and self.learning_rate is None:
+            raise ValueError(
+                "`weight_decay` needs a `learning_rate`: it pulls x away from the minimum of "
+                "`fun`, whose values then cannot guide the step size. Give one, or add a penalty "
+                "to `fun` instead."
+            )
+        return Recipe(weight_decay=weight_decay)
+
+
 class FirstOrder(Solver):
     """Steps against the gradient by the options' `recipe`, at a rate that a policy chooses.
 

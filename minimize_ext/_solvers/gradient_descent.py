@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from .._parts import checks
 from .._parts.updates.policy import Policy
 from .._parts.updates.steepest_descent import SEARCHES, LineSearch
-from .first_order import FirstOrder, FirstOrderOptions
+from .first_order import DecayOptions, FirstOrder, FirstOrderOptions
 from .solver import Spec
 
 
@@ -29,6 +29,9 @@ class SGD(FirstOrder):
         :math:`\eta`, or a schedule: a function of the iteration, such as those in
         `minimize_ext.schedules`. With it, the iterates are the textbook's. Without it, the method
         finds its own.
+    weight_decay : float
+        This multiple of x is added to the gradient, as in ``torch.optim.SGD``. It is no part of
+        `fun`, and needs a `learning_rate`.
     gtol : float, optional
         Stop when no component of the projected gradient, on all the data, exceeds this. The
         default test is free of units.
@@ -52,6 +55,7 @@ class SGD(FirstOrder):
     """
 
     spec = Spec("sgd", bounds=True)
+    options_type = DecayOptions
 
 
 class GradientDescent(FirstOrder):

@@ -4,17 +4,19 @@ from dataclasses import dataclass
 
 from .._parts import checks
 from .._parts.updates.update_rule import Recipe
-from .first_order import FirstOrder, FirstOrderOptions
+from .first_order import DecayOptions, FirstOrder
 from .solver import Spec
 
 
 @dataclass(slots=True, kw_only=True)
-class MomentumOptions(FirstOrderOptions):
+class MomentumOptions(DecayOptions):
     momentum: float = 0.9
     nesterov: bool = False
 
     def recipe(self) -> Recipe:
-        return Recipe(beta=checks.fraction("momentum", self.momentum), nesterov=bool(self.nesterov))
+        return DecayOptions.recipe(self)._replace(
+            beta=checks.fraction("momentum", self.momentum), nesterov=bool(self.nesterov)
+        )
 
 
 class Momentum(FirstOrder):
@@ -31,7 +33,7 @@ class Momentum(FirstOrder):
         :math:`\mu`, at least 0 and below 1.
     nesterov : bool
         Step against :math:`g + \mu m` in place of :math:`m`.
-    gtol, noise, data, batch_size, epochs, rng : optional
+    weight_decay, gtol, noise, data, batch_size, epochs, rng : optional
         As in `sgd`.
 
     References

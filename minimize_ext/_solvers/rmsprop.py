@@ -5,17 +5,17 @@ from sys import float_info
 
 from .._parts import checks
 from .._parts.updates.update_rule import Recipe
-from .first_order import FirstOrder, FirstOrderOptions
+from .first_order import DecayOptions, FirstOrder
 from .solver import Spec
 
 
 @dataclass(slots=True, kw_only=True)
-class RMSPropOptions(FirstOrderOptions):
+class RMSPropOptions(DecayOptions):
     rho: float = 0.99
     epsilon: float | None = None
 
     def recipe(self) -> Recipe:
-        return Recipe(
+        return DecayOptions.recipe(self)._replace(
             rho=checks.fraction("rho", self.rho),
             epsilon=checks.number("epsilon", self.epsilon, 0, float_info.max),
         )
@@ -36,8 +36,8 @@ class RMSProp(FirstOrder):
         :math:`\rho`, at least 0 and below 1; ``alpha`` in PyTorch.
     epsilon : float, optional
         :math:`\epsilon`. By default 1e-8 with a `learning_rate`, and otherwise in proportion to
-        the gradient. (`eps` is the step of finite differences.)
-    gtol, noise, data, batch_size, epochs, rng : optional
+        the gradient. `eps` sets it too, unless the gradient comes from differences.
+    weight_decay, gtol, noise, data, batch_size, epochs, rng : optional
         As in `sgd`.
 
     References

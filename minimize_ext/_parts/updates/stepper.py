@@ -173,7 +173,11 @@ class Stepper(Stateful):
         self.count += 1
         for_rate, for_epsilon = recipe.scales(self.count)
         factor, floor = -rate * for_rate, self.epsilon * for_epsilon or self.space.tiny
-        shrink = 1 - rate * recipe.weight_decay if recipe.weight_decay else None
+        shrink = None
+        if recipe.weight_decay:
+            shrink, pull = recipe.decay(x, rate)
+            if pull is not None:
+                jitter = pull if jitter is None else jitter + pull
         if self.unit is not None:
             weight = self.unit * (weight or 1)
         if guard is None:

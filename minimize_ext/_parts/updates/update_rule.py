@@ -26,6 +26,8 @@ class Recipe(NamedTuple):
     """Whether both sums are turned into averages without bias, as in Adam."""
     epsilon: float | None = None
     weight_decay: float = 0.0
+    decoupled: bool = False
+    """Whether the decay shrinks x itself, as in AdamW. Otherwise it is added to the gradient."""
 
     def scales(self, count: Each) -> tuple[Each, Each]:
         """What multiplies the learning rate, and what multiplies epsilon, in update `count`.
@@ -40,6 +42,12 @@ class Recipe(NamedTuple):
             return root, root
         root = ((1 - rho**count) / (1 - rho)) ** 0.5
         return root * (1 - beta) / (1 - beta**count), root
+
+    def decay(self, x: Array, rate: Each) -> tuple[Each | None, Array | None]:
+        """What weight decay multiplies `x` by, or else what it adds to the gradient."""
+        if self.decoupled:
+            return 1 - rate * self.weight_decay, None
+        return None, x * self.weight_decay
 
 
 def direction(

@@ -65,8 +65,9 @@ class BatchGivenRate(BatchSolver):
         self.steps = self.steps + 1
         for_rate, for_epsilon = recipe.scales(op.xp.astype(self.steps, op.dtype))
         epsilon = TEXTBOOK_EPSILON if recipe.epsilon is None else recipe.epsilon
-        d = self.moments.direction(self.g, epsilon * for_epsilon)
-        ahead = x * (1 - rate * recipe.weight_decay) if recipe.weight_decay else x
+        shrink, pull = recipe.decay(x, rate) if recipe.weight_decay else (None, None)
+        d = self.moments.direction(self.g if pull is None else self.g + pull, epsilon * for_epsilon)
+        ahead = x if shrink is None else x * shrink
         ahead = project(op, ahead - rate * for_rate * d, *self.limits)
         slope = op.dot(self.g, ahead - x)
         f_new, g = self.objective.evaluate(op.where(op.xp.isfinite(slope), ahead, x))
