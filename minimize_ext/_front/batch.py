@@ -27,7 +27,7 @@ from .batch_inputs import batch_box, data_rows, start_rows
 from .functions import resolve_jac
 from .method import Method
 from .methods import bfgs, find_method, lbfgsb
-from .options import sort_options
+from .options import settle_eps, sort_options
 from .warn import warn
 
 _FIRST_ORDER = ("gradient_descent", "sgd", "momentum", "rmsprop", "adam")
@@ -105,6 +105,7 @@ def minimize_batch(
     if jac is not None and not spec.gradient:
         warn(f"Method {spec.name} does not use gradient information (jac).", RuntimeWarning)
     x = start_rows(x0, run_options.xp)
+    settle_eps(method.solver, jac, x, for_objective, for_solver)
     space, size = space_of(x), x.shape[0]
 
     with space.active(), ExitStack() as cleanup:

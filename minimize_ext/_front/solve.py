@@ -21,7 +21,7 @@ from .._run.workers import open_workers
 from .._solvers.solver import Solver, Spec
 from .functions import Functions, resolve_jac, without_gradient
 from .inputs import make_box, refuse_transposed, start_vector
-from .options import RunOptions, sort_options
+from .options import RunOptions, settle_eps, sort_options
 from .result import SNAPSHOT, label_run, make_result, print_summary
 from .warn import warn
 
@@ -54,6 +54,8 @@ def solve(
     functions = Functions(*resolve_jac(fun, jac), hess, hessp)
     start = [start_vector(x0, options.xp)]  # a list, so that the run can take the only reference
     functions = _drop_unused(spec, functions)
+    if for_objective and not (saved and "eps" in saved["options"]):  # a saved one was a step
+        settle_eps(solver_type, functions.jac, start[0], for_objective, for_solver)
     tensors = None
     if type(start[0]) is not np.ndarray and array_api_compat.is_torch_array(start[0]):
         from .tensors import TensorProblem
