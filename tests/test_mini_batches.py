@@ -200,6 +200,18 @@ def test_kinds_of_data(tmp_path):
     assert_allclose(alone.x, expected, rtol=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
+@pytest.mark.parametrize("kind", ["array", "matrix"])
+@pytest.mark.parametrize("layout", ["bsr", "coo", "csc", "csr", "dia", "dok", "lil"])
+def test_every_sparse_format_is_dealt_as_csr(layout, kind):
+    def fun(w, X, y):
+        assert type(X) is getattr(scipy.sparse, f"csr_{kind}")
+        return loss(w, X, y)
+
+    features = getattr(scipy.sparse, f"{layout}_{kind}")(X)
+    assert_allclose(fit(fun=fun, data=(features, Y), epochs=2).x, fit(epochs=2).x, rtol=1e-9)
+
+
 @each_mode
 def test_resumes_bit_for_bit(mode, tmp_path):
     options = {"epochs": 20, "noise": 0.01, "rng": 4} | mode

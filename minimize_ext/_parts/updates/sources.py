@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from math import nan
+from typing import Any
 
 import array_api_compat
 import numpy as np
@@ -49,10 +50,7 @@ class MiniBatches(Stateful):
         randomness: Randomness,
     ) -> None:
         parts = data if isinstance(data, tuple | list) else [data]
-        self.data: tuple[Array, ...] = tuple(
-            checks.stacked(part) if isinstance(part, list) else part  # type: ignore[misc]
-            for part in parts
-        )
+        self.data: tuple[Array, ...] = tuple(map(_by_rows, parts))
         if not self.data or not all(getattr(part, "shape", None) for part in self.data):
             raise TypeError("`data` must be a tuple of arrays with a row for each sample.")
         lengths = [part.shape[0] for part in self.data]
@@ -94,6 +92,13 @@ class MiniBatches(Stateful):
 
 
 Source = WholeObjective | MiniBatches
+
+
+def _by_rows(part: Any) -> Any:
+    """`part` in a form whose rows are quick to take. Among sparse formats, only CSR is one."""
+    if isinstance(part, list):
+        return checks.stacked(part)
+    return part.tocsr() if hasattr(part, "tocsr") else part
 
 
 def _gatherer(part: Array, order: np.ndarray) -> Gatherer:
