@@ -215,6 +215,14 @@ class Solver(Stateful):
         """The result's fields beyond those that every method has."""
         return {}
 
+    def figures(self) -> dict[str, float]:
+        """What callbacks and the history get after an iteration, beyond every method's figures."""
+        return {}
+
+    def last_epoch(self, iterations: float) -> float:
+        """The epoch at which a run on data will end, if it has so many `iterations` left."""
+        return inf
+
     def evaluate_start(self, x0: Array) -> None:
         """Move to `x0`, where f must be finite."""
         self.x = x0
