@@ -21,8 +21,8 @@ __all__ = ["convergence", "trajectory"]
 
 Results: TypeAlias = OptimizeResult | Iterable[OptimizeResult] | Mapping[str, OptimizeResult]
 
-_ACROSS = {"nit": "iterations", "nfev": "calls of f", "time": "seconds"}
-_UP = {"fun": "f", "grad_norm": "largest slope", "step": "step"}
+_ACROSS = {"nit": "iterations", "nfev": "calls of f", "time": "seconds", "epochs": "epochs"}
+_UP = {"fun": "f", "grad_norm": "largest slope", "step": "step", "learning_rate": "learning rate"}
 _GRID = 120
 _LEVELS = 18
 # Beyond this many iterates, markers would hide the path.
@@ -33,7 +33,7 @@ def convergence(
     results: Results,
     ax: Axes | None = None,
     *,
-    x: str = "nit",
+    x: str | None = None,
     y: str = "fun",
     f_min: float | None = None,
 ) -> Axes:
@@ -45,20 +45,29 @@ def convergence(
         Runs with ``options={"history": True}``. A dict's keys label the curves.
     ax : Axes, optional
         Where to draw. By default in a new figure.
-    x : {"nit", "nfev", "time"}
-        What goes across.
-    y : {"fun", "grad_norm", "step"}
-        What goes up.
+    x : {"nit", "nfev", "time", "epochs"}, optional
+        What goes across. By default epochs if all the runs are on mini-batches, else iterations.
+    y : {"fun", "grad_norm", "step", "learning_rate"}
+        What goes up. The loss on mini-batches is smoothed.
     f_min : float, optional
         The least value of f, which is subtracted from it. By default the lowest that any run
-        reached, or zero if that is negligible beside the start.
+        reached, or zero if that is negligible beside the start, or a positive loss on mini-batches.
     """
-    x, y = checks.choice("x", x, _ACROSS), checks.choice("y", y, _UP)
-    histories, floor, label = _fields(results, "history", "history"), 0.0, _UP[y]
+    histories = _fields(results, "history", "history")
+    sampled = all("epochs" in history for _, history in histories)
+    x = checks.choice("x", x, _ACROSS) or ("epochs" if sampled else "nit")
+    y = checks.choice("y", y, _UP)
+    for name, history in histories:
+        if missing := {x, y} - history.keys():
+            raise ValueError(f"The history of {name} has no `{missing.pop()}`.")
+    curves = [_smoothed(h) if y == "fun" and "epochs" in h else h[y] for _, h in histories]
+    floor, label = 0.0, _UP[y]
     if y == "fun":
-        floor = _least_value([h["fun"] for _, h in histories]) if f_min is None else f_min
+        floor = _least_value(curves) if f_min is None else f_min
+        if sampled and f_min is None:  # the lowest of noisy values is no estimate of the minimum
+            floor = min(floor, 0.0)
         label += f" {'-' if floor > 0 else '+'} {abs(floor):.6g}" if floor else ""
-    curves = [history[y] - floor for _, history in histories]
+    curves = [curve - floor for curve in curves]
     low, high = _decades(np.concatenate(curves))
     ax = _axes(ax)
     for (name, history), heights in zip(histories, curves, strict=True):
@@ -69,7 +78,7 @@ def convergence(
     lengths = [history[x][-1] for _, history in histories if history[x][-1] > 0]
     if lengths and max(lengths) > 20 * min(lengths):  # or the quick runs would be one upright line
         ax.set_xscale("symlog", linthresh=min(lengths) / 10 if x == "time" else 1, linscale=0.3)
-    ax.set_xlim(left=min(history[x][0] for _, history in histories))
+    ax.set_xlim(left=min(np.nan_to_num(history[x][0]) for _, history in histories))
     ax.grid(alpha=0.25)
     ax.legend(fontsize="small")
     return ax
@@ -168,6 +177,19 @@ def _host(value: Any) -> np.ndarray:
         return np.asarray(value)
     value = value.detach() if array_api_compat.is_torch_array(value) else value
     return space_of(value[None, ...]).to_host(value)
+
+
+def _smoothed(history: Mapping[str, np.ndarray]) -> np.ndarray:
+    """The mean loss over the rows of the last epoch, or of the last fifth of the run if shorter."""
+    f, epochs = history["fun"], history["epochs"]
+    known = np.nan_to_num(epochs)
+    shares = np.diff(known, prepend=0.0)
+    firsts = np.searchsorted(known, known - np.minimum(known / 5, 1) * (1 - 1e-9))
+    # Differences of a running sum would lose a small loss to the rounding of the first ones.
+    edges = np.column_stack([firsts, np.arange(len(f)) + 1]).ravel()
+    with np.errstate(all="ignore"):
+        total, weight = (np.add.reduceat([*v, 0.0], edges)[::2] for v in (f * shares, shares))
+        return np.where(weight > 0, total / weight, f)
 
 
 def _least_value(values: list[np.ndarray]) -> float:

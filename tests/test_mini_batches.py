@@ -224,6 +224,35 @@ def test_resumes_bit_for_bit(mode, tmp_path):
         assert (resumed.fun, resumed.nit) == (whole.fun, whole.nit)
 
 
+def test_callbacks_and_history_have_the_epochs_and_the_rate():
+    seen, rate = [], schedules.exponential(0.02, 0.9)
+
+    def callback(intermediate_result):
+        seen.append((intermediate_result.epochs, intermediate_result.learning_rate))
+
+    history = fit(callback=callback, learning_rate=rate, epochs=15, history=True).history
+    assert seen == [((k + 1) // 11, rate(k)) for k in range(165)]
+    assert_array_equal(history.learning_rate, [np.nan, *map(rate, range(165))])
+    assert_allclose(history.epochs[:13] * ROWS, [*range(0, ROWS, 20), ROWS, ROWS + 20])
+
+
+@pytest.mark.parametrize(
+    ("options", "shown"),
+    [
+        ({"epochs": 3}, "3.00/3 epochs"),
+        ({"learning_rate": 0.01}, "100.00/100 epochs"),
+        ({"learning_rate": 0.01, "maxiter": 22}, "2.00/2 epochs"),
+        ({"maxiter": 5, "epochs": 2}, "0.49/0.492611 epochs"),
+        ({"epochs": 0}, "adam: 0.00 epochs"),
+        ({}, ".00 epochs ["),
+    ],
+)
+def test_progress_counts_epochs(options, shown, capsys):
+    pytest.importorskip("tqdm")
+    fit(progress=True, **options)
+    assert shown in capsys.readouterr().err.split("\r")[-1]
+
+
 def test_bad_input_is_named():
     with pytest.raises(ValueError, match=r"rows.*203, 202"):
         fit(data=(X, Y[1:]))

@@ -93,3 +93,18 @@ def test_bad_input_is_named(ax):
         plot.convergence(run(), ax, x="calls")
     with pytest.raises(ValueError, match="no results"):
         plot.convergence([], ax)
+
+
+def test_a_mini_batch_run_is_smoothed_and_drawn_against_epochs(ax):
+    def fun(x, rows):
+        return np.mean((x - rows) ** 2), 2 * (x - rows.mean())
+
+    rows = np.random.default_rng(0).normal(size=100)
+    result = run(fun, [0.0], "sgd", True, data=rows, batch_size=8, epochs=8, learning_rate=1e-9)
+    plot.convergence(result, ax)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("epochs", "f")
+    epochs, heights = ax.lines[0].get_data()
+    assert_array_equal(epochs, result.history.epochs)
+    assert_allclose(heights[np.isin(epochs, [0, 5, 6, 7, 8])], np.mean(rows**2), rtol=1e-6)
+    with pytest.raises(ValueError, match="bfgs has no `learning_rate`"):
+        plot.convergence([result, run()], ax, y="learning_rate")

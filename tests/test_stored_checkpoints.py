@@ -300,6 +300,13 @@ def test_at_a_given_rate_the_iterates_are_those_of_a_run_that_never_stopped(name
     assert_allclose(resumed.x, run.solve(maxiter=12).x, rtol=1e-12)
 
 
+def test_an_old_history_gains_the_new_columns():
+    path = FOLDER / "v1" / "momentum-batches-rate.npz"
+    history = RUNS[path.stem].solve(resume=path, maxiter=12).history
+    for column in (history.learning_rate, history.epochs):
+        assert_array_equal(np.isnan(column), history.nit <= as_written(path)["nit"])
+
+
 def test_an_old_result_is_left_as_it_was_and_gives_a_new_one():
     path = FOLDER / "v1" / "lbfgsb.pickle"
     result = source_of(path)

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from inspect import signature
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from backends import host
 from cases import BOWL, QUADRATIC, ROSENBROCK, each_method
 from numpy.testing import assert_allclose, assert_array_equal
 
-from minimize_ext import bfgs, lbfgsb
+from minimize_ext import bfgs, gradient_descent, lbfgsb
 
 
 @each_method()
@@ -20,7 +21,8 @@ def test_history_describes_the_run_and_leaves_it_alone(method):
     assert_array_equal(result.x, plain.x)
 
     history, points = result.history, np.array(result.allvecs)
-    assert list(history) == ["nit", "fun", "grad_norm", "step", "nfev", "time"]
+    own = ["learning_rate"] if "learning_rate" in signature(method).parameters else []
+    assert list(history) == ["nit", "fun", "grad_norm", "step", "nfev", "time", *own]
     counts = np.arange(result.nit + 1)
     # As in SciPy, Nelder-Mead's first simplex counts as an iteration, but is not shown.
     assert_array_equal(history.nit, np.delete(counts, 1) if method == "Nelder-Mead" else counts)
@@ -38,6 +40,16 @@ def test_history_is_on_the_host_and_projects_the_gradient(backend):
     result = QUADRATIC.solve(lbfgsb, x0, bounds=[(0, 5)], options={"history": True})
     assert {type(column) for column in result.history.values()} == {np.ndarray}
     assert result.history.grad_norm[-1] < 1e-3 < abs(host(result.jac)).max()
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"line_search": "wolfe"}, {"learning_rate": lambda k: 0.01 / (k + 1)}]
+)
+def test_history_has_the_rate_of_each_step(options):
+    options = {"maxiter": 4, "history": True} | options
+    history = BOWL.solve(gradient_descent, options=options).history
+    assert np.isnan(history.learning_rate[0])
+    assert_allclose(history.learning_rate[1:], history.step[1:] / history.grad_norm[:-1])
 
 
 def test_history_of_a_run_that_cannot_start():

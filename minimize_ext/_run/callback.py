@@ -34,7 +34,10 @@ def callback_observer(
         x = x if convert is None else convert(x)
         try:
             if wants_result:
-                call(callback, intermediate_result=OptimizeResult(x=x, fun=solver.f, nit=run.nit))
+                result = OptimizeResult(x=x, fun=solver.f, nit=run.nit, **solver.figures())
+                if "epochs" in result:  # whole ones, as in the final result
+                    result["epochs"] = int(result["epochs"])
+                call(callback, intermediate_result=result)
             else:
                 call(callback, x)
         except StopIteration:

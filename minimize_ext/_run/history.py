@@ -39,9 +39,10 @@ class History(Recorder):
     previous: Array = stored("previous")
 
     def __init__(self) -> None:
-        self.rows = []
+        self.rows, self.columns = [], _COLUMNS
 
     def begin(self, run: Run) -> None:
+        self.columns = _COLUMNS | dict.fromkeys(run.solver.figures(), float)
         if not self.rows:
             self(run)
 
@@ -49,13 +50,17 @@ class History(Recorder):
         solver, space = run.solver, run.solver.space
         step = nan if self.previous is None else space.max_abs(solver.x - self.previous)
         measured = space.floats(solver.f, gradient_norm(solver), step)
-        self.rows.append((run.nit, *measured, run.objective.nfev, monotonic() - run.began))
+        spent = run.objective.nfev, monotonic() - run.began
+        self.rows.append((run.nit, *measured, *spent, *solver.figures().values()))
         self.previous = solver.x
 
     def field(self) -> OptimizeResult:
-        table = np.reshape(self.rows, (-1, len(_COLUMNS)))
+        width = len(self.columns)
+        # The rows of a run from an earlier release lack the method's own figures.
+        rows = [row if len(row) == width else [*row, *[nan] * width][:width] for row in self.rows]
+        table = np.reshape(rows, (-1, width))
         return OptimizeResult(
-            {name: table[:, k].astype(kind) for k, (name, kind) in enumerate(_COLUMNS.items())}
+            {name: table[:, k].astype(kind) for k, (name, kind) in enumerate(self.columns.items())}
         )
 
 

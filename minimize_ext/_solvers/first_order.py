@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from math import inf, isfinite
+from math import ceil, inf, isfinite, nan
 from sys import float_info
 from typing import Any
 
@@ -106,6 +106,8 @@ class FirstOrder(Solver):
     rest_x: Array = stored("rest_x")
     rest_f: float = stored("rest_f", inf)
     """The stationary point that the run was last pushed from."""
+    _is_open_ended = False
+    """Whether the run is meant to converge long before its limit on epochs."""
 
     def __init__(self, problem: Problem, options: FirstOrderOptions) -> None:
         super().__init__(problem, options)
@@ -160,6 +162,7 @@ class FirstOrder(Solver):
         if maxiter is None:
             self.maxiter = inf
             if self.epochs is None:
+                self._is_open_ended = self.on_whole is not None
                 self.epochs = _EPOCHS_SELF_TUNING if self.on_whole else _EPOCHS_AT_A_GIVEN_RATE
         # One call is left for the loss on all the data at the end.
         return self.maxiter, self.maxfev - 1 if self.maxfev > 1 else self.maxfev
@@ -305,3 +308,17 @@ class FirstOrder(Solver):
 
     def fields(self) -> dict[str, Any]:
         return {} if self.batches is None else {"epochs": self.batches.epoch}
+
+    def figures(self) -> dict[str, float]:
+        rate = {"learning_rate": self.policy.last_rate() if self.policy.steps else nan}
+        return rate if self.batches is None else rate | {"epochs": self.batches.passes()}
+
+    def last_epoch(self, iterations: float) -> float:
+        batches = self.batches
+        assert batches is not None
+        if self.is_sampling and iterations < inf:
+            size = batches.size()
+            epochs, left = divmod(batches.position // size + iterations, ceil(batches.rows / size))
+            iterations = epochs + left * size / batches.rows
+        limit = inf if self.epochs is None or self._is_open_ended else self.epochs
+        return min(batches.epoch + iterations, limit)

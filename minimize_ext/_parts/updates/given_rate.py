@@ -61,6 +61,9 @@ class Unchecked(Policy):
         """The rate of an update, and what multiplies its gradient."""
         raise NotImplementedError
 
+    def last_rate(self) -> float:
+        return self.rate_and_weight(self.steps - 1)[0]
+
     def is_review_due(self, batches: MiniBatches) -> bool:
         raise NotImplementedError
 

@@ -53,6 +53,10 @@ class Policy(Stateful):
     def attempt(self, x: Array, f: Scalar, g: Array) -> Outcome:
         raise NotImplementedError
 
+    def last_rate(self) -> float:
+        """The learning rate of the last step, once there has been one."""
+        raise NotImplementedError
+
     def release(self) -> None:
         """Give up every vector that can be done without."""
 

@@ -154,6 +154,9 @@ class SelfTuning(Policy):
         self.proposal = self.previous_x = UNSET
         self.rate, self.accepted = rate, 0
 
+    def last_rate(self) -> float:
+        return self.previous_rate / self.stepper.recipe.scales(inf)[0]
+
     def release(self) -> None:
         self.stepper.release()
         self._stand_still(None)

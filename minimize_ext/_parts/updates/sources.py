@@ -69,6 +69,10 @@ class MiniBatches(Stateful):
         size = self._size(self.epoch) if callable(self._size) else self._size
         return min(checks.count("batch_size", size, 1), self.rows)
 
+    def passes(self) -> float:
+        """The epochs so far, with the share of the present one that is done."""
+        return self.epoch + self.position / self.rows
+
     def evaluate(self, x: Array, spare: Array | None) -> tuple[Scalar, Array]:
         """As `Objective.borrow`, on the next batch."""
         if self._dealing is None:

@@ -1,6 +1,6 @@
 """The policy that searches along the gradient."""
 
-from math import inf
+from math import inf, nan
 
 from ..arrays import Array
 from ..box import unblocked
@@ -26,6 +26,7 @@ class LineSearch(Policy):
 
     rate: float | None = stored("rate")
     slope: float = stored("slope", 0.0)
+    _taken = nan
 
     def __init__(
         self, problem: Problem, search: str, schedule: Schedule | None, measured: bool
@@ -57,9 +58,13 @@ class LineSearch(Policy):
             return STALLED, x, f, g
         before, after = point.slope_before, point.slope_after
         secant = -before / max(after - before, -before / _MOST_GROWTH) if before else 1.0
-        self.proposal, self.rate = UNSET, self.rate * point.length * secant
+        self._taken = self.rate * point.length
+        self.proposal, self.rate = UNSET, self._taken * secant
         self.steps += 1
         return report_gain(x, f, max(f - point.f, -(before + after) / 2)), point.x, point.f, point.g
+
+    def last_rate(self) -> float:
+        return self._taken
 
     def forget(self) -> None:
         self.proposal = self.rate = UNSET
