@@ -13,6 +13,11 @@ from .measure.differences import DifferenceOptions, Differences
 from .measure.scales import Scales
 from .state import Stateful
 
+Outputs = list[Any]
+Evaluate = Callable[[tuple[Array, ...]], Outputs]
+"""Calls one of the user's functions on some rows of the data."""
+Combine = Callable[[Evaluate, bool], Outputs | None]
+
 
 class Objective(Protocol):
     """The user's function and gradient: counted, checked, limited and called on copies.
@@ -67,8 +72,8 @@ class Objective(Protocol):
         a copy of `x` to give away, if the caller has one.
         """
 
-    def prepend_args(self, args: tuple[Any, ...]) -> None:
-        """Put `args` before the user's own in every call from here on."""
+    def use_data(self, data: tuple[Any, ...], combine: Combine | None) -> None:
+        """Put `data` before the user's `args` from here on, in chunks if there is `combine`."""
 
     def borrow_with(
         self, first: tuple[Any, ...], x: Array, spare: Array | None

@@ -6,6 +6,7 @@ from functools import partial
 from math import inf, isfinite, nan
 from time import monotonic
 from typing import Any
+from weakref import proxy
 
 import array_api_compat
 import numpy as np
@@ -16,6 +17,7 @@ from .._parts.box import Box
 from .._parts.lines.line_search import Wolfe
 from .._parts.measure.differences import DifferenceOptions, Differences
 from .._parts.measure.scales import DEVIATIONS, ROUNDINGS, Scales
+from .._parts.problem import Combine, Outputs
 from .._parts.state import UNSET, Stateful, stored
 from .._parts.stop import Cause, Stop
 from .returns import as_own_array, as_real, as_vector, rounding_of, split_pair
@@ -170,8 +172,50 @@ class CountedObjective(Stateful):
             g = call(jac, self._copy(x), *args) if args else call(jac, self._copy(x))
         return f, g if self._holds(g) else self._as_gradient(g)
 
-    def prepend_args(self, args: tuple[Any, ...]) -> None:
-        self.args = (*args, *self.args)
+    def use_data(self, data: tuple[Any, ...], combine: Combine | None) -> None:
+        self.args = (*data, *self.args)
+        if combine is not None:
+            # A cycle would keep the data and the vectors alive after the run.
+            self.call = partial(type(self)._call_in_chunks, proxy(self), self.call, data, combine)
+
+    def _call_in_chunks(
+        self,
+        call: Callable[..., Any],
+        data: tuple[Any, ...],
+        combine: Combine,
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        **keywords: Any,
+    ) -> Any:
+        """`call`, but one that would be on all the data is made a chunk at a time."""
+        mapped = function is self.workers and isinstance(args[0], WithArgs)
+        given = args[0].args if mapped else args[1:]
+        if not given or given[0] is not data[0]:
+            return call(function, *args, **keywords)
+        x, rest, copy = args[1 if mapped else 0], given[len(data) :], self._copy
+
+        def evaluate(rows: tuple[Any, ...]) -> Outputs:
+            if self.nfev > 1 and monotonic() > self.deadline:  # a result needs the first value
+                raise Stop(Cause.TIME)
+            if mapped:
+                results = call(function, WithArgs(self.fun, rows + rest), [*map(copy, x)])
+                return [self._as_rows(call(list, map(self._own, results)), len(x), x[0])]
+            returned = call(function, copy(x), *rows, *rest)
+            if function is self.jac:
+                return [self._as_gradient(returned)]
+            if self.jac is not True:
+                many = x.ndim > 1 or x.dtype != self.space.dtype
+                return [self._as_array(returned) if many else self._as_value(returned)]
+            f, g = split_pair(returned)
+            if type(f := self._as_value(f)) is float and not isfinite(f):
+                return [f, self._nan_gradient()]
+            return [f, g if self._holds(g) else self._as_gradient(g)]
+
+        outputs = combine(evaluate, function is not self.jac)
+        if outputs is None:
+            return call(function, *args)
+        return tuple(outputs) if self.jac is True else outputs[0]
 
     def borrow_with(
         self, first: tuple[Any, ...], x: Array, spare: Array | None
@@ -338,6 +382,9 @@ class CountedObjective(Stateful):
 
     def _as_gradient(self, value: Any) -> Array:
         return as_vector(self.space, value, "`jac`")
+
+    def _as_value(self, value: Any) -> Scalar:
+        return float(value) if type(value) in self._plain else self._as_scalar(value)
 
     def _as_scalar(self, value: Any) -> Scalar:
         space = self.space

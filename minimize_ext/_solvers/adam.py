@@ -50,7 +50,7 @@ class Adam(FirstOrder):
         Divide by the largest :math:`v` so far.
     weight_decay : float
         :math:`\lambda`. It is no part of `fun`, and needs a `learning_rate`.
-    gtol, noise, data, batch_size, epochs, rng : optional
+    gtol, noise, data, batch_size, chunk_size, epochs, rng : optional
         As in `sgd`.
 
     References

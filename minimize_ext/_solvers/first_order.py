@@ -42,19 +42,23 @@ class FirstOrderOptions(Options):
     noise: float | Schedule | None = None
     data: Array | Sequence[Array] | None = None
     batch_size: int | Schedule | None = None
+    chunk_size: float | None = None
     epochs: int | None = None
     rng: int | np.random.Generator | None = None
 
     def __post_init__(self) -> None:
         self.gtol = checks.number("gtol", self.gtol, 0)
         self.epochs = checks.count("epochs", self.epochs)
+        self.chunk_size = checks.count("chunk_size", self.chunk_size, 4)
         self.rng = checks.converted("rng", self.rng, np.random.default_rng)
         if not callable(self.learning_rate):
             self.learning_rate = checks.positive("learning_rate", self.learning_rate)
         if not callable(self.noise):
             self.noise = checks.number("noise", self.noise, 0, float_info.max) or None
-        if self.data is None and (self.batch_size is not None or self.epochs is not None):
-            raise ValueError("`batch_size` and `epochs` need `data`, the arrays to take rows from.")
+        if self.data is None and (self.batch_size, self.epochs, self.chunk_size) != (None,) * 3:
+            raise ValueError(
+                "`batch_size`, `epochs` and `chunk_size` need `data`, the arrays to take rows from."
+            )
         self.recipe()
 
     def tolerances(self) -> Tolerances:
@@ -117,7 +121,9 @@ class FirstOrder(Solver):
         self.on_whole = checked = self.checked_policy(options)
         if options.data is not None:
             size = _BATCH_SIZE if options.batch_size is None else options.batch_size
-            self.batches = MiniBatches(self.objective, options.data, size, self.randomness)
+            self.batches = MiniBatches(
+                problem, options.data, size, options.chunk_size, self.randomness
+            )
             self.is_sampling = True
         source = self.batches or WholeObjective(self.objective)
         parts = problem, recipe, source, self.randomness, options.gtol

@@ -40,10 +40,12 @@ class SGD(FirstOrder):
         fades by 1% an iteration. A run that checks each step against `fun` adds it to x instead,
         whenever it comes to rest.
     data : tuple of arrays, optional
-        Arrays with a row for each sample. The functions are called as ``fun(x, *batch, *args)``,
-        and from time to time with all the rows.
+        Arrays with a row for each sample. The functions are called as ``fun(x, *batch, *args)``.
     batch_size : int or callable, optional
         The rows in a batch, 32 by default, or a function of the epoch that gives them.
+    chunk_size : int, optional
+        The most rows in a call when the loss on all the data is wanted. By default 16 batches, or
+        2 for PyTorch tensors.
     epochs : int, optional
         The most passes over `data`. With a `learning_rate` and no `maxiter`, 100 by default.
     rng : int or numpy.random.Generator, optional
@@ -72,7 +74,7 @@ class GradientDescent(FirstOrder):
         Shorten each step until it lowers f enough, search until it meets the strong Wolfe
         conditions, or find the lowest point along it. With `data`, the searches begin once
         mini-batches have done what they can.
-    gtol, noise, data, batch_size, epochs, rng : optional
+    gtol, noise, data, batch_size, chunk_size, epochs, rng : optional
         As in `sgd`.
 
     References

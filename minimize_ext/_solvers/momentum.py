@@ -33,7 +33,7 @@ class Momentum(FirstOrder):
         :math:`\mu`, at least 0 and below 1.
     nesterov : bool
         Step against :math:`g + \mu m` in place of :math:`m`.
-    weight_decay, gtol, noise, data, batch_size, epochs, rng : optional
+    weight_decay, gtol, noise, data, batch_size, chunk_size, epochs, rng : optional
         As in `sgd`.
 
     References

@@ -37,7 +37,7 @@ class RMSProp(FirstOrder):
     epsilon : float, optional
         :math:`\epsilon`. By default 1e-8 with a `learning_rate`, and otherwise in proportion to
         the gradient. `eps` sets it too, unless the gradient comes from differences.
-    weight_decay, gtol, noise, data, batch_size, epochs, rng : optional
+    weight_decay, gtol, noise, data, batch_size, chunk_size, epochs, rng : optional
         As in `sgd`.
 
     References

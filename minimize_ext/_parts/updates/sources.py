@@ -6,15 +6,21 @@ from typing import Any
 
 import array_api_compat
 import numpy as np
+from array_api_compat import is_jax_array, is_torch_array
 
 from .. import checks
 from ..arrays import Array, Scalar
-from ..problem import Objective
+from ..problem import Objective, Problem
 from ..state import Stateful, stored
+from .chunks import Chunks
 from .policy import Schedule
 from .randomness import Randomness
 
 Gatherer = Callable[[int, int], Array]
+
+# The batches in a chunk. Autodiff keeps every intermediate result, so there memory is the limit;
+# elsewhere it is the time that each call takes.
+_BATCHES, _TAPED_BATCHES = 16, 2
 
 
 class WholeObjective:
@@ -44,9 +50,10 @@ class MiniBatches(Stateful):
 
     def __init__(
         self,
-        objective: Objective,
+        problem: Problem,
         data: Array | Sequence[Array],
         size: float | Schedule,
+        chunk_size: float | None,
         randomness: Randomness,
     ) -> None:
         parts = data if isinstance(data, tuple | list) else [data]
@@ -59,10 +66,29 @@ class MiniBatches(Stateful):
                 f"The arrays in `data` must have the same number of rows, at least 1: {lengths}."
             )
         self.rows: int = lengths[0]
-        self._objective, self._size, self._randomness = objective, size, randomness
+        self._objective, self._size, self._randomness = problem.objective, size, randomness
         self._dealing: tuple[int, list[Gatherer]] | None = None
-        self.size()
-        objective.prepend_args(self.data)
+        self._objective.use_data(self.data, self._chunks(problem, chunk_size))
+
+    def _chunks(self, problem: Problem, given: float | None) -> Chunks | None:
+        """What evaluates on all the data, unless they fit in one chunk."""
+        batch_size = self.size()
+        taped = any(is_torch_array(part) or is_jax_array(part) for part in self.data)
+        size = given or max((_TAPED_BATCHES if taped else _BATCHES) * batch_size, _BATCHES)
+        if size >= self.rows:
+            return None
+        # Data are often sorted, and a chunk should be as fair a sample as a batch is.
+        order = np.random.default_rng(0).permutation(self.rows)
+        gatherers = [_gatherer(part, order) for part in self.data]
+        chunks = problem.objective.measurements["chunks"] = Chunks(
+            problem,
+            lambda start, stop: tuple([gather(start, stop) for gather in gatherers]),
+            self.rows,
+            int(size),
+            batch_size,
+            forced=given is not None,
+        )
+        return chunks
 
     def size(self) -> int:
         """The rows in a full batch of this epoch."""

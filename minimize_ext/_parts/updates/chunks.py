@@ -1,0 +1,161 @@
+"""The loss on all the data, put together from calls on a few rows each.
+
+Call the loss on n rows f. If it is a sum over them plus a penalty, f adds up over chunks but for
+a constant, which each call repeats. If it is a mean plus a penalty, n f does. So the forms differ
+in the `power` of n, and cutting the same rows in two ways shows which one holds.
+"""
+
+import warnings
+from collections.abc import Callable
+from math import ceil, isfinite
+from weakref import proxy
+
+from scipy.optimize import OptimizeWarning
+
+from ..arrays import Array, Scalar
+from ..arrays.space import HOST_NUMBERS
+from ..problem import Evaluate, Outputs, Problem
+from ..state import Stateful, stored
+
+Take = Callable[[int, int], tuple[Array, ...]]
+
+_SUM, _MEAN = 0, 1
+# So many samples must agree on the form, as one may fit it by chance.
+_SAMPLES = 3
+_NEITHER = (
+    "The loss is neither a mean nor a sum over the rows of `data`, so `fun` is given all of them "
+    "at once. To bound the memory, give `chunk_size`: the loss is then taken over such chunks, "
+    "as suits batch normalisation. `chunk_size=math.inf` silences this warning."
+)
+
+
+class Chunks(Stateful):
+    """Evaluates on `size` rows at most. `take` gives a stretch of them, in a fixed random order."""
+
+    power: int | None = stored("power")
+    """None while both forms have fitted all that was seen."""
+    mode: str = stored("mode")
+    """Is "exact" while a form fits, then "nearest" if one must do all the same, or "whole"."""
+    first_value: float = stored("first_value")
+    """The size of the loss when the form was found, from which later ones inherit rounding."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        take: Take,
+        rows: int,
+        size: int,
+        batch_size: int,
+        forced: bool,
+    ) -> None:
+        self.space, self.objective = problem.space, proxy(problem.objective)  # which holds this
+        self.take, self.forced = take, forced
+        self.rows, self.count = rows, ceil(rows / size)
+        self.half = min(max(batch_size, 8), size // 2)
+        self.power, self.mode, self.first_value = None, "exact", 0.0
+
+    def __call__(self, evaluate: Evaluate, valued: bool) -> Outputs | None:
+        """What `evaluate` would give for all the rows, or None if it has to be given them.
+
+        `valued` says whether its first output is the loss, and not the gradient.
+        """
+        repeated = self._examine(evaluate, valued) if self.mode == "exact" else None
+        if self.mode == "whole":
+            return None
+        rows, count = self.rows, self.count
+        power = _MEAN if self.power is None else self.power
+        totals, lost = [(1 - count) * part for part in repeated or ()], [0.0, 0.0]
+        for k in range(count):  # of even sizes, since a loss may fail on a lone row
+            start, stop = k * rows // count, (k + 1) * rows // count
+            outputs = evaluate(self.take(start, stop))
+            if isinstance(outputs[0], float) and not isfinite(outputs[0]):
+                return outputs
+            totals = totals or [0.0] * len(outputs)
+            for i, output in enumerate(outputs):  # Kahan's sum: the error must not grow with k
+                term = output * ((stop - start) / rows) ** power - lost[i]
+                total = totals[i] + term
+                totals[i], lost[i] = total, (total - totals[i]) - term
+        return totals
+
+    def _examine(self, evaluate: Evaluate, valued: bool) -> Outputs | None:
+        """Find or check the form, and give what each chunk repeats.
+
+        Both are done at every point, as a penalty is often zero at the start.
+        """
+        half, known = self.half, self.power is not None
+        powers = [_SUM, _MEAN] if self.power is None else [self.power]
+        for k, start in enumerate(range(0, self.rows, 2 * half)):
+            start = min(start, self.rows - 2 * half)
+            middle, early, stop = start + half, start + half // 2, start + 2 * half
+            spans = (start, middle), (middle, stop), (start, early), (early, stop), (start, stop)
+            samples = [[1.0 * part for part in evaluate(self.take(*span))] for span in spans]
+            by_output = [*zip(*samples, strict=True)]
+            lengths = [b - a for a, b in spans]
+            for i, parts in enumerate(by_output):
+                # The gradient is the rougher witness, so it only settles what the value cannot.
+                is_value = valued and not i
+                if is_value or len(powers) > 1:
+                    misfits = [
+                        _weighted(parts, lengths, (1, 1, -1, -1, 0), p, half) for p in powers
+                    ]
+                    sizes = self._sizes(*misfits, *parts)
+                    if not isfinite(sum(sizes)):
+                        return None
+                    size = max(sizes[len(powers) :])
+                    if is_value and not known:
+                        self.first_value = size
+                    allowed = self._rounding(size)
+                    powers = [p for p, off in zip(powers, sizes, strict=False) if off <= allowed]
+            if not powers:
+                self._give_up(evaluate, spans[0], samples[0])
+                return None
+            if len(powers) == 1 and (known or k + 1 >= _SAMPLES):
+                break
+        if len(powers) == 1:
+            self.power = powers[0]
+        signs = 1, 1, 0, 0, -1
+        return [_weighted(parts, lengths, signs, powers[-1], self.rows) for parts in by_output]
+
+    def _give_up(self, evaluate: Evaluate, span: tuple[int, int], before: Outputs) -> None:
+        """No form fits. That is no reason to spend memory on a loss that is random anyway."""
+        again = evaluate(self.take(*span))
+        is_random = False
+        for old, new in zip(before, again, strict=True):
+            change, size = self._sizes(new - old, old)
+            is_random |= change > self._rounding(size) / 100
+        if not (is_random or self.forced):
+            warnings.warn(_NEITHER, OptimizeWarning, stacklevel=2)
+            self.mode = "whole"
+            return
+        if self.power is None:
+            half, apart, together = self.half, 0.0, 0.0
+            for start in range(0, self.rows - 2 * half + 1, 2 * half)[: 2 * _SAMPLES]:
+                for a, b in (0, half), (half, 2 * half), (0, 2 * half):
+                    (size,) = self._sizes(evaluate(self.take(start + a, start + b))[0])
+                    if b - a == half:
+                        apart += size
+                    else:
+                        together += size
+            self.power = _SUM if together > 0.85 * apart else _MEAN  # which gives a half
+        self.mode = "nearest"
+
+    def _rounding(self, size: float) -> float:
+        precision = self.objective.precision
+        return precision**0.5 * size + 100 * precision * self.first_value
+
+    def _sizes(self, *outputs: Scalar) -> list[float]:
+        largest = self.space.xp.max
+        return self.space.floats(
+            *(
+                abs(v) if isinstance(v, (*HOST_NUMBERS, complex)) else largest(abs(v))
+                for v in outputs
+            )
+        )
+
+
+def _weighted(
+    parts: tuple[Array, ...], lengths: list[int], signs: tuple[int, ...], power: int, unit: int
+) -> Scalar:
+    """A signed sum of the `parts`, each in the form in which it adds up."""
+    terms = zip(parts, lengths, signs, strict=True)
+    return sum(part * (sign * (length / unit) ** power) for part, length, sign in terms if sign)
