@@ -150,7 +150,7 @@ def test_a_value_that_is_not_finite_in_one_chunk():
     assert (result.status, result.fun) == (3, np.inf)
 
 
-def test_tensors_come_two_batches_at_a_time():
+def test_tensors_come_a_batch_at_a_time():
     torch = pytest.importorskip("torch")
     sizes, data = [], (torch.tensor(X).float(), torch.tensor(Y).float())
 
@@ -159,8 +159,21 @@ def test_tensors_come_two_batches_at_a_time():
         return torch.nn.functional.softplus(-y * (X @ w)).sum() + w @ w
 
     result = fit(fun, torch.zeros(3), jac=None, data=data, batch_size=20, epochs=3)
-    assert max(sizes) == 40
+    assert max(sizes) == 20
     assert result.fun == pytest.approx(fun(result.x, *data).item(), rel=1e-6)
+
+
+def test_large_tensors_stay_in_chunks_whatever_the_loss():
+    torch = pytest.importorskip("torch")
+    rows = torch.tensor(np.tile(X[:, :1], 4000))
+
+    def fun(w, rows):
+        assert len(rows) <= 32
+        return (rows - w).square().mean().sqrt()
+
+    with pytest.warns(OptimizeWarning, match="chunk by chunk, as suits"):
+        result = adam(fun, torch.zeros(1, dtype=rows.dtype), data=rows, maxiter=0)
+    assert result.fun == pytest.approx(np.mean(X[:, 0] ** 2) ** 0.5, rel=0.02)
 
 
 def test_maxtime_is_heeded_between_chunks(monkeypatch):

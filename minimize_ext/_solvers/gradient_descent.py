@@ -45,7 +45,7 @@ class SGD(FirstOrder):
         The rows in a batch, 32 by default, or a function of the epoch that gives them.
     chunk_size : int, optional
         The most rows in a call when the loss on all the data is wanted. By default 16 batches, or
-        2 for PyTorch tensors.
+        one for PyTorch tensors.
     epochs : int, optional
         The most passes over `data`. With a `learning_rate` and no `maxiter`, 100 by default.
     rng : int or numpy.random.Generator, optional

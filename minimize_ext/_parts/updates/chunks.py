@@ -22,11 +22,13 @@ Take = Callable[[int, int], tuple[Array, ...]]
 _SUM, _MEAN = 0, 1
 # So many samples must agree on the form, as one may fit it by chance.
 _SAMPLES = 3
-_NEITHER = (
-    "The loss is neither a mean nor a sum over the rows of `data`, so `fun` is given all of them "
-    "at once. To bound the memory, give `chunk_size`: the loss is then taken over such chunks, "
-    "as suits batch normalisation. `chunk_size=math.inf` silences this warning."
-)
+_NEITHER = "The loss is neither a mean nor a sum over the rows of `data`, "
+_WARNINGS = {
+    "whole": _NEITHER + "so `fun` is given all of them at once. To bound the memory, give "
+    "`chunk_size`: the loss is then taken chunk by chunk. `chunk_size=math.inf` ends this warning.",
+    "nearest": _NEITHER + "so its value on all of them is taken chunk by chunk, as suits batch "
+    "normalisation. Give `chunk_size` to accept that, or `chunk_size=math.inf` for one call.",
+}
 
 
 class Chunks(Stateful):
@@ -46,10 +48,13 @@ class Chunks(Stateful):
         rows: int,
         size: int,
         batch_size: int,
-        forced: bool,
+        chosen: bool,
+        large: bool,
     ) -> None:
         self.space, self.objective = problem.space, proxy(problem.objective)  # which holds this
-        self.take, self.forced = take, forced
+        self.take, self.chosen = take, chosen
+        self.fallback = "nearest" if chosen or large else "whole"
+        """The mode for a loss of no known form, by whether the user chose `size` or needs it."""
         self.rows, self.count = rows, ceil(rows / size)
         self.half = min(max(batch_size, 8), size // 2)
         self.power, self.mode, self.first_value = None, "exact", 0.0
@@ -123,11 +128,10 @@ class Chunks(Stateful):
         for old, new in zip(before, again, strict=True):
             change, size = self._sizes(new - old, old)
             is_random |= change > self._rounding(size) / 100
-        if not (is_random or self.forced):
-            warnings.warn(_NEITHER, OptimizeWarning, stacklevel=2)
-            self.mode = "whole"
-            return
-        if self.power is None:
+        mode = "nearest" if is_random else self.fallback
+        if not (is_random or self.chosen):
+            warnings.warn(_WARNINGS[mode], OptimizeWarning, stacklevel=2)
+        if mode == "nearest" and self.power is None:
             half, apart, together = self.half, 0.0, 0.0
             for start in range(0, self.rows - 2 * half + 1, 2 * half)[: 2 * _SAMPLES]:
                 for a, b in (0, half), (half, 2 * half), (0, 2 * half):
@@ -137,7 +141,7 @@ class Chunks(Stateful):
                     else:
                         together += size
             self.power = _SUM if together > 0.85 * apart else _MEAN  # which gives a half
-        self.mode = "nearest"
+        self.mode = mode
 
     def _rounding(self, size: float) -> float:
         precision = self.objective.precision

@@ -1,7 +1,7 @@
 """Where a first-order method's gradients come from: the whole objective, or mini-batches."""
 
 from collections.abc import Callable, Sequence
-from math import nan
+from math import nan, prod
 from typing import Any
 
 import array_api_compat
@@ -20,7 +20,9 @@ Gatherer = Callable[[int, int], Array]
 
 # The batches in a chunk. Autodiff keeps every intermediate result, so there memory is the limit;
 # elsewhere it is the time that each call takes.
-_BATCHES, _TAPED_BATCHES = 16, 2
+_BATCHES, _TAPED_BATCHES = 16, 1
+# With autodiff, one call on more numbers than this may take gigabytes.
+_LARGE = 2**20
 
 
 class WholeObjective:
@@ -86,7 +88,8 @@ class MiniBatches(Stateful):
             self.rows,
             int(size),
             batch_size,
-            forced=given is not None,
+            chosen=given is not None,
+            large=taped and sum(prod(part.shape) for part in self.data) > _LARGE,
         )
         return chunks
 
