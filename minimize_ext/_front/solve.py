@@ -23,7 +23,7 @@ from .form import Form, flatten
 from .form_bounds import flat_bounds
 from .functions import Functions, resolve_jac, without_gradient
 from .inputs import make_box, refuse_transposed
-from .options import RunOptions, sort_options
+from .options import RunOptions, settle_eps, sort_options
 from .result import SNAPSHOT, label_run, make_result, print_summary
 from .warn import warn
 
@@ -61,6 +61,8 @@ def solve(
     if form is not None:
         form.check_options(given)
         functions = form.adapt(functions, spec.residuals)
+    if for_objective and not (saved and "eps" in saved["options"]):  # a saved one was a step
+        settle_eps(solver_type, functions.jac, start[0], for_objective, for_solver)
     tensors = None
     if type(start[0]) is not np.ndarray and array_api_compat.is_torch_array(start[0]):
         from .tensors import TensorProblem

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from math import inf, isfinite
+from math import ceil, inf, isfinite, nan
 from sys import float_info
 from typing import Any
 
@@ -42,19 +42,23 @@ class FirstOrderOptions(Options):
     noise: float | Schedule | None = None
     data: Array | Sequence[Array] | None = None
     batch_size: int | Schedule | None = None
+    chunk_size: float | None = None
     epochs: int | None = None
     rng: int | np.random.Generator | None = None
 
     def __post_init__(self) -> None:
         self.gtol = checks.number("gtol", self.gtol, 0)
         self.epochs = checks.count("epochs", self.epochs)
+        self.chunk_size = checks.count("chunk_size", self.chunk_size, 4)
         self.rng = checks.converted("rng", self.rng, np.random.default_rng)
         if not callable(self.learning_rate):
             self.learning_rate = checks.positive("learning_rate", self.learning_rate)
         if not callable(self.noise):
             self.noise = checks.number("noise", self.noise, 0, float_info.max) or None
-        if self.data is None and (self.batch_size is not None or self.epochs is not None):
-            raise ValueError("`batch_size` and `epochs` need `data`, the arrays to take rows from.")
+        if self.data is None and (self.batch_size, self.epochs, self.chunk_size) != (None,) * 3:
+            raise ValueError(
+                "`batch_size`, `epochs` and `chunk_size` need `data`, the arrays to take rows from."
+            )
         self.recipe()
 
     def tolerances(self) -> Tolerances:
@@ -70,6 +74,21 @@ class FirstOrderOptions(Options):
         if callable(rate):
             return lambda step: checks.number("learning_rate", rate(step), 0, float_info.max)
         return None if rate is None else lambda _: rate
+
+
+@dataclass(slots=True, kw_only=True)
+class DecayOptions(FirstOrderOptions):
+    weight_decay: float = 0.0
+
+    def recipe(self) -> Recipe:
+        weight_decay = checks.number("weight_decay", self.weight_decay, 0, float_info.max)
+        if weight_decay and self.learning_rate is None:
+            raise ValueError(
+                "`weight_decay` needs a `learning_rate`: it pulls x away from the minimum of "
+                "`fun`, whose values then cannot guide the step size. Give one, or add a penalty "
+                "to `fun` instead."
+            )
+        return Recipe(weight_decay=weight_decay)
 
 
 class FirstOrder(Solver):
@@ -91,6 +110,8 @@ class FirstOrder(Solver):
     rest_x: Array = stored("rest_x")
     rest_f: float = stored("rest_f", inf)
     """The stationary point that the run was last pushed from."""
+    _is_open_ended = False
+    """Whether the run is meant to converge long before its limit on epochs."""
 
     def __init__(self, problem: Problem, options: FirstOrderOptions) -> None:
         super().__init__(problem, options)
@@ -100,7 +121,9 @@ class FirstOrder(Solver):
         self.on_whole = checked = self.checked_policy(options)
         if options.data is not None:
             size = _BATCH_SIZE if options.batch_size is None else options.batch_size
-            self.batches = MiniBatches(self.objective, options.data, size, self.randomness)
+            self.batches = MiniBatches(
+                problem, options.data, size, options.chunk_size, self.randomness
+            )
             self.is_sampling = True
         source = self.batches or WholeObjective(self.objective)
         parts = problem, recipe, source, self.randomness, options.gtol
@@ -145,6 +168,7 @@ class FirstOrder(Solver):
         if maxiter is None:
             self.maxiter = inf
             if self.epochs is None:
+                self._is_open_ended = self.on_whole is not None
                 self.epochs = _EPOCHS_SELF_TUNING if self.on_whole else _EPOCHS_AT_A_GIVEN_RATE
         # One call is left for the loss on all the data at the end.
         return self.maxiter, self.maxfev - 1 if self.maxfev > 1 else self.maxfev
@@ -290,3 +314,17 @@ class FirstOrder(Solver):
 
     def fields(self) -> dict[str, Any]:
         return {} if self.batches is None else {"epochs": self.batches.epoch}
+
+    def figures(self) -> dict[str, float]:
+        rate = {"learning_rate": self.policy.last_rate() if self.policy.steps else nan}
+        return rate if self.batches is None else rate | {"epochs": self.batches.passes()}
+
+    def last_epoch(self, iterations: float) -> float:
+        batches = self.batches
+        assert batches is not None
+        if self.is_sampling and iterations < inf:
+            size = batches.size()
+            epochs, left = divmod(batches.position // size + iterations, ceil(batches.rows / size))
+            iterations = epochs + left * size / batches.rows
+        limit = inf if self.epochs is None or self._is_open_ended else self.epochs
+        return min(batches.epoch + iterations, limit)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from .._parts import checks
 from .._parts.updates.policy import Policy
 from .._parts.updates.steepest_descent import SEARCHES, LineSearch
-from .first_order import FirstOrder, FirstOrderOptions
+from .first_order import DecayOptions, FirstOrder, FirstOrderOptions
 from .solver import Spec
 
 
@@ -29,6 +29,9 @@ class SGD(FirstOrder):
         :math:`\eta`, or a schedule: a function of the iteration, such as those in
         `minimize_ext.schedules`. With it, the iterates are the textbook's. Without it, the method
         finds its own.
+    weight_decay : float
+        This multiple of x is added to the gradient, as in ``torch.optim.SGD``. It is no part of
+        `fun`, and needs a `learning_rate`.
     gtol : float, optional
         Stop when no component of the projected gradient, on all the data, exceeds this. The
         default test is free of units.
@@ -37,10 +40,12 @@ class SGD(FirstOrder):
         fades by 1% an iteration. A run that checks each step against `fun` adds it to x instead,
         whenever it comes to rest.
     data : tuple of arrays, optional
-        Arrays with a row for each sample. The functions are called as ``fun(x, *batch, *args)``,
-        and from time to time with all the rows.
+        Arrays with a row for each sample. The functions are called as ``fun(x, *batch, *args)``.
     batch_size : int or callable, optional
         The rows in a batch, 32 by default, or a function of the epoch that gives them.
+    chunk_size : int, optional
+        The most rows in a call when the loss on all the data is wanted. By default 16 batches, or
+        one for PyTorch tensors.
     epochs : int, optional
         The most passes over `data`. With a `learning_rate` and no `maxiter`, 100 by default.
     rng : int or numpy.random.Generator, optional
@@ -52,6 +57,7 @@ class SGD(FirstOrder):
     """
 
     spec = Spec("sgd", bounds=True)
+    options_type = DecayOptions
 
 
 class GradientDescent(FirstOrder):
@@ -68,7 +74,7 @@ class GradientDescent(FirstOrder):
         Shorten each step until it lowers f enough, search until it meets the strong Wolfe
         conditions, or find the lowest point along it. With `data`, the searches begin once
         mini-batches have done what they can.
-    gtol, noise, data, batch_size, epochs, rng : optional
+    gtol, noise, data, batch_size, chunk_size, epochs, rng : optional
         As in `sgd`.
 
     References

@@ -1,19 +1,28 @@
 """Where a first-order method's gradients come from: the whole objective, or mini-batches."""
 
 from collections.abc import Callable, Sequence
-from math import nan
+from math import nan, prod
+from typing import Any
 
 import array_api_compat
 import numpy as np
+from array_api_compat import is_jax_array, is_torch_array
 
 from .. import checks
 from ..arrays import Array, Scalar
-from ..problem import Objective
+from ..problem import Objective, Problem
 from ..state import Stateful, stored
+from .chunks import Chunks
 from .policy import Schedule
 from .randomness import Randomness
 
 Gatherer = Callable[[int, int], Array]
+
+# The batches in a chunk. Autodiff keeps every intermediate result, so there memory is the limit;
+# elsewhere it is the time that each call takes.
+_BATCHES, _TAPED_BATCHES = 16, 1
+# With autodiff, one call on more numbers than this may take gigabytes.
+_LARGE = 2**20
 
 
 class WholeObjective:
@@ -43,16 +52,14 @@ class MiniBatches(Stateful):
 
     def __init__(
         self,
-        objective: Objective,
+        problem: Problem,
         data: Array | Sequence[Array],
         size: float | Schedule,
+        chunk_size: float | None,
         randomness: Randomness,
     ) -> None:
         parts = data if isinstance(data, tuple | list) else [data]
-        self.data: tuple[Array, ...] = tuple(
-            checks.stacked(part) if isinstance(part, list) else part  # type: ignore[misc]
-            for part in parts
-        )
+        self.data: tuple[Array, ...] = tuple(map(_by_rows, parts))
         if not self.data or not all(getattr(part, "shape", None) for part in self.data):
             raise TypeError("`data` must be a tuple of arrays with a row for each sample.")
         lengths = [part.shape[0] for part in self.data]
@@ -61,15 +68,39 @@ class MiniBatches(Stateful):
                 f"The arrays in `data` must have the same number of rows, at least 1: {lengths}."
             )
         self.rows: int = lengths[0]
-        self._objective, self._size, self._randomness = objective, size, randomness
+        self._objective, self._size, self._randomness = problem.objective, size, randomness
         self._dealing: tuple[int, list[Gatherer]] | None = None
-        self.size()
-        objective.prepend_args(self.data)
+        self._objective.use_data(self.data, self._chunks(problem, chunk_size))
+
+    def _chunks(self, problem: Problem, given: float | None) -> Chunks | None:
+        """What evaluates on all the data, unless they fit in one chunk."""
+        batch_size = self.size()
+        taped = any(is_torch_array(part) or is_jax_array(part) for part in self.data)
+        size = given or max((_TAPED_BATCHES if taped else _BATCHES) * batch_size, _BATCHES)
+        if size >= self.rows:
+            return None
+        # Data are often sorted, and a chunk should be as fair a sample as a batch is.
+        order = np.random.default_rng(0).permutation(self.rows)
+        gatherers = [_gatherer(part, order) for part in self.data]
+        chunks = problem.objective.measurements["chunks"] = Chunks(
+            problem,
+            lambda start, stop: tuple([gather(start, stop) for gather in gatherers]),
+            self.rows,
+            int(size),
+            batch_size,
+            chosen=given is not None,
+            large=taped and sum(prod(part.shape) for part in self.data) > _LARGE,
+        )
+        return chunks
 
     def size(self) -> int:
         """The rows in a full batch of this epoch."""
         size = self._size(self.epoch) if callable(self._size) else self._size
         return min(checks.count("batch_size", size, 1), self.rows)
+
+    def passes(self) -> float:
+        """The epochs so far, with the share of the present one that is done."""
+        return self.epoch + self.position / self.rows
 
     def evaluate(self, x: Array, spare: Array | None) -> tuple[Scalar, Array]:
         """As `Objective.borrow`, on the next batch."""
@@ -94,6 +125,13 @@ class MiniBatches(Stateful):
 
 
 Source = WholeObjective | MiniBatches
+
+
+def _by_rows(part: Any) -> Any:
+    """`part` in a form whose rows are quick to take. Among sparse formats, only CSR is one."""
+    if isinstance(part, list):
+        return checks.stacked(part)
+    return part.tocsr() if hasattr(part, "tocsr") else part
 
 
 def _gatherer(part: Array, order: np.ndarray) -> Gatherer:
