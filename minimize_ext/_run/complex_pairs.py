@@ -27,7 +27,9 @@ def to_pairs(z: Any) -> Any:
     elif type(z) is np.ndarray or is_cupy_array(z):
         return (z if z.flags.c_contiguous else z.copy()).view(z.real.dtype)
     elif is_torch_array(z):
-        return xp.view_as_real(z.resolve_conj()).reshape(shape)
+        import torch  # which is optional
+
+        return torch.view_as_real(z.resolve_conj()).reshape(shape)
     else:
         parts = [xp.real(z), xp.imag(z)]
     return xp.reshape((np.ma if np.ma.isMaskedArray(z) else xp).stack(parts, axis=-1), shape)
@@ -44,8 +46,10 @@ def from_pairs(a: Any) -> Any:
         aligned = a.flags.c_contiguous and not a.data.ptr % (2 * a.itemsize)
         return (a if aligned else a.copy()).view(dtype)
     if is_torch_array(a):
+        import torch
+
         # Autograd's second pass would need the same of slices of its own.
         if a.requires_grad or a.stride() != (1,) or a.storage_offset() % 2:
-            return xp.complex(a[..., ::2], a[..., 1::2])
-        return xp.view_as_complex(a.reshape(len(a) // 2, 2))
+            return torch.complex(a[..., ::2], a[..., 1::2])
+        return torch.view_as_complex(a.reshape(len(a) // 2, 2))
     return xp.astype(a[..., ::2], dtype) + 1j * xp.astype(a[..., 1::2], dtype)
