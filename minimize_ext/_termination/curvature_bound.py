@@ -16,6 +16,8 @@ _MOST_PROBES = 20
 # Where one direction is flatter than this, others are likely to be far flatter still.
 _ILL_CONDITIONED = 1e-3
 _STEPS_TESTED = 8
+# A stiff direction can make up the whole diagonal, and hide how flat the rest are from fewer probes.
+_PAST_STIFFEST = 8
 # y² / s'y falls short of the Hessian's diagonal by about n, and seldom by this many times that.
 _UNEVEN = 100.0
 # A step counts as local if its s'y is within these multiples of |f|, of an |f| that vanishes, and
@@ -26,6 +28,10 @@ Pair = tuple[Operand, Operand, Array, Array, float]
 """A step as x and g before it, x and g after it, and s'y."""
 
 
+def _flatter_still(op: Space, flattest: Each) -> Each:
+    return flattest * op.each.minimum(flattest / _ILL_CONDITIONED, 1.0)
+
+
 class SecantBound:
     """M is the sum of y y' / s'y over secant pairs, and a small multiple of its diagonal.
 
@@ -33,7 +39,7 @@ class SecantBound:
     too. M is small wherever no step has gone, so M⁻¹g points to where the doubt is.
     """
 
-    keeps_probes = True
+    keeps_probes, least_probes = True, 0
 
     def __init__(self, op: Space, damping: Each, affordable: Each) -> None:
         """`affordable` is a number of probes that would add little to the cost of the run."""
@@ -95,14 +101,15 @@ class SecantBound:
         flattest = 1.0
         for energy, (_, sy) in zip(energies, self.steps, strict=True):
             flattest = each.where(sy < flattest * energy, each.divide(sy, energy), flattest)
-        flattest = flattest * each.minimum(flattest / _ILL_CONDITIONED, 1.0)
-        return each.where(self.spanned, rounding, each.maximum(flattest, rounding))
+        return each.where(
+            self.spanned, rounding, each.maximum(_flatter_still(op, flattest), rounding)
+        )
 
 
 class DiagonalBound:
     """For many variables: the diagonal from one probe, scaled to the flattest direction seen."""
 
-    keeps_probes, most_probes = False, _MOST_PROBES
+    keeps_probes, least_probes, most_probes = False, _PAST_STIFFEST, _MOST_PROBES
 
     def __init__(self, op: Space, flattest: Each) -> None:
         self.op, self.flattest = op, flattest
@@ -126,5 +133,5 @@ class DiagonalBound:
         self.flattest = each.where(flatter, each.divide(sy, energy), self.flattest)
 
     def solve(self, r: Array, free: Array | None, least: Array) -> Array:
-        op = self.op
-        return r / op.where(self.diagonal > op.tiny, self.diagonal * self.flattest, least)
+        op, flattest = self.op, _flatter_still(self.op, self.flattest)
+        return r / op.where(self.diagonal > op.tiny, self.diagonal * flattest, least)

@@ -21,7 +21,7 @@ _ROUGH_MEMORY = 4
 _MOST_IDLE_STEPS = 20
 # The steps that a well-conditioned problem takes. A run's length goes as the root of the condition.
 _SHORT_RUN = 30.0
-_FLATTEST_UNMODELLED = 1e-3
+_FLATTEST_UNMODELLED = 1e-4
 # Each false alarm divides the gain that raises the next by this, down to this share.
 _BACK_OFF, _LEAST_SLACK = 30.0, 1e-6
 # The most steps that false alarms put off the next verification, and that lie between checkups.

@@ -87,6 +87,7 @@ def explore(
             steep = 2 * left >= _FLATTEST_FOR_DIFFERENCES * walls
             wanted = wanted & (steep | each.negate(small)) & (left > 0)
         passed = each.where(wanted, small, passed)
+        small = small & ((left <= accuracy.noise) | (done >= bound.least_probes))
         if polish and done < _POLISHING_PROBES:
             small = small & (left <= accuracy.noise + _MOST_OF_IT * gain)
         enough = (gain > accuracy.tolerance(SURE)) & (left <= _MOST_OF_IT * gain)
