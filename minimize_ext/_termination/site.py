@@ -198,24 +198,32 @@ class Site:
         idle = (moved != x) & (abs(values - self.f) <= self.accuracy.tolerance())
         return op.where(moved == x, sizes, 10 * abs(moved - x)), idle
 
-    def stride(self, step: Array, roots: Array | None = None) -> Each:
+    def stride(self, step: Array, curvature: Array | None = None) -> Each:
         """The largest share of its own size by which `step` moves a variable.
 
-        `roots` are the square roots of the Hessian's diagonal.
+        `curvature` is the Hessian's diagonal.
         """
-        return self.largest(step / (self._plain_units() if roots is None else self._units(roots)))
+        units = self._plain_units() if curvature is None else self._units(self._evened(curvature))
+        return self.largest(step / units)
 
     @_once
     def _plain_units(self) -> Array:
-        return self._units(None)
+        return self._units(self.largest_variable())
 
-    def _units(self, roots: Array | None) -> Array:
-        op, x = self.op, abs(self.x)
-        least = size = self.largest_variable()
-        if roots is not None:
-            least = op.minimum(op.max_abs(roots * x) / (roots + op.tiny), size)
-        least = least + op.each.where(size > 0, 0.0, op.each.minimum(self.start_size, 1.0))
-        return op.maximum(x, _ZERO * least + op.tiny)
+    def _evened(self, curvature: Array) -> Array:
+        """The size at which each variable would matter as much as the one that matters most."""
+        op, sizes = self.op, self.op.sqrt(curvature)
+        most = op.max_abs(sizes * self.x)
+        sizes += op.tiny
+        sizes = most / sizes
+        return op.minimum(sizes, self.largest_variable())
+
+    def _units(self, others: Each) -> Array:
+        op, each = self.op, self.op.each
+        at_origin = each.where(self.largest_variable() > 0, 0.0, each.minimum(self.start_size, 1.0))
+        others = _ZERO * others
+        others += _ZERO * at_origin + op.tiny
+        return op.maximum(abs(self.x), others)
 
     def beyond_rounding(self, gain: Each, promised: Each, step: Array, curvature: Array) -> Each:
         """`gain`, or zero if it was not foreseen, and so long a `step` may owe it to rounding."""
@@ -223,12 +231,12 @@ class Site:
         real = (gain > rounding) | (gain == inf) | (abs(gain - promised) < promised / 5)
         return self.op.each.where(real, gain, 0.0)
 
-    def is_determined(self, direction: Array, roots: Array) -> Each:
+    def is_determined(self, direction: Array, curvature: Array) -> Each:
         """Whether a move along a `direction` of unit curvature is short if it changes f by |f|.
 
         If not, what is left of an f that seems to vanish may hide a long valley.
         """
-        return self.stride(direction * (2 * abs(self.f)) ** 0.5, roots) <= _DETERMINED
+        return self.stride(direction * (2 * abs(self.f)) ** 0.5, curvature) <= _DETERMINED
 
     def free(self, slopes: Array, curvature: Array | None = None) -> Array | None:
         """The variables that no bound holds, or None without bounds.

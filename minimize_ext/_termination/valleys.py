@@ -155,7 +155,7 @@ def _is_small(
     small = near & within & (gain <= accuracy.tolerance(SURE))
     if not each.any(wanted & each.negate(within)):
         return small
-    stride = site.stride(z if step is None else step - z, site.op.sqrt(diagonal))
+    stride = site.stride(z if step is None else step - z, diagonal)
     settled = accuracy.is_negligible(gain + left, stride, SLACK)
     return small | (each.negate(within) & settled & (near | (stride <= _LAST_DIGITS * site.op.eps)))
 
@@ -191,7 +191,9 @@ def _is_determined(site: Site, bound: SecantBound | DiagonalBound, free: Array |
     op, roots = site.op, site.op.sqrt(bound.diagonal)
     pull = roots * scattered(op) if free is None else op.keep(roots * scattered(op), free)
     z = bound.solve(pull, free, bound.diagonal + 1.0)
-    return site.is_determined(z * op.each.divide(1.0, abs(site.dot(pull, z)) ** 0.5), roots)
+    return site.is_determined(
+        z * op.each.divide(1.0, abs(site.dot(pull, z)) ** 0.5), bound.diagonal
+    )
 
 
 def _first_offset(site: Site, free: Array | None) -> Array:

@@ -130,7 +130,7 @@ class Verification(Verdicts):
         """Go by Newton's step. Where that promises more, the method's own steps will get it."""
         site, each = self.site, self.each
         site.narrow_span(model.curvature, site.g)
-        stride = site.stride(model.step, site.op.sqrt(abs(model.curvature)))
+        stride = site.stride(model.step, abs(model.curvature))
         exact = site.accuracy.is_negligible(model.gain, stride, NEWTON_SLACK)
         slack = each.where(stride <= _SETTLED, SLACK, 1 / SLACK)
         negligible = exact | (model.gain <= site.accuracy.tolerance(slack))
@@ -192,7 +192,7 @@ class Verification(Verdicts):
         promise = each.where(found.concave, inf, found.gain)
         t, gain = site.search(found.step, site.dot(site.g, found.step), promise, wanted)
         gain = site.beyond_rounding(gain, promise, found.step * t, found.curvature)
-        stride = site.stride(found.step, site.op.sqrt(found.curvature))
+        stride = site.stride(found.step, found.curvature)
         # Where f is rough, small gains can be had for ever.
         negligible = accuracy.is_negligible(gain, stride * t, each.where(rough, CLEAR, 1.0))
         walls = site.dot(found.step * found.curvature, found.step) * t * t
@@ -305,7 +305,7 @@ class Verification(Verdicts):
         site, each, shown = self.site, self.each, self.shown
         model = fit_quadratic(site, self.open)
         site.narrow_span(model.curvature, model.slopes)
-        accuracy, stride = site.accuracy, site.stride(model.step, site.op.sqrt(model.curvature))
+        accuracy, stride = site.accuracy, site.stride(model.step, model.curvature)
         self.decide(model.flat & (site.landscape.scales.noise > 0), Verdict.NOISY)
         unchecked = smooth & each.negate(shown.irregular)
         unchecked = unchecked & self._may_be_noisier(model.curvature, _NOISIER)
@@ -349,9 +349,9 @@ class Verification(Verdicts):
         last = last & accuracy.is_negligible(gain, stride, 10 * CLEAR)
         last = last & (SLACK * gain < self.monitor.lead_gain)  # in a valley, gains stay alike
         if each.any(site.vanishing):
-            roots = site.op.sqrt(model.curvature)
             for direction in model.directions:
-                last = last & (site.is_determined(direction, roots) | each.negate(site.vanishing))
+                determined = site.is_determined(direction, model.curvature)
+                last = last & (determined | each.negate(site.vanishing))
         return last
 
     def _doubt_loud_noise(self) -> None:
