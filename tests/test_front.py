@@ -154,7 +154,7 @@ import jax, jax.numpy as jnp, minimize_ext
 fun = lambda x: jnp.sum((x - jnp.arange(3)) ** 2)
 for jac in (jax.grad(fun), None):
     result = minimize_ext.minimize(fun, jnp.ones(3), jac=jac)
-    assert result.success and abs(result.x - [0, 1, 2]).max() < 1e-3, result
+    assert result.success and abs(result.x - jnp.arange(3)).max() < 1e-3, result
 """
     subprocess.run([sys.executable, "-c", script], check=True)  # JAX's threads would spoil forks
 

@@ -105,7 +105,7 @@ def minimize_batch(
     if jac is not None and not spec.gradient:
         warn(f"Method {spec.name} does not use gradient information (jac).", RuntimeWarning)
     x = start_rows(x0, run_options.xp)
-    settle_eps(method.solver, jac, x, for_objective, for_solver)
+    settle_eps(method.solver, jac, array_api_compat.is_torch_array(x), for_objective, for_solver)
     space, size = space_of(x), x.shape[0]
 
     with space.active(), ExitStack() as cleanup:

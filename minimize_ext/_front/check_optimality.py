@@ -118,7 +118,7 @@ def check_optimality(
         raise ValueError("A `HessianUpdateStrategy` knows nothing of one point. Leave `hess` out.")
     form, x = flatten(x)
     if form is not None:
-        fun, jac, hess, hessp, _ = form.adapt(Functions(fun, jac, hess, hessp), residuals=False)
+        fun, jac, hess, hessp, *_ = form.adapt(Functions(fun, jac, hess, hessp), residuals=False)
     space = space_of(x)
     with space.active():
         box = make_box(space, flat_bounds(form, bounds))

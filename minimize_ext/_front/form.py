@@ -1,22 +1,23 @@
-"""Variables in the user's own form: an n-D array, a complex one, or a nested dict of those.
+"""Variables in the user's own form: an n-D or complex array, or nested dicts and lists of those.
 
 Solvers see one real vector. It holds the leaves in the order of the keys, each in C order, with a
 real part followed by its imaginary part. The user's functions get views of it.
 """
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from math import isfinite, nan, prod
 from typing import Any, NamedTuple
 
 import numpy as np
-from array_api_compat import device, is_torch_array
+from array_api_compat import device, is_jax_array, is_torch_array
 from scipy.optimize import OptimizeResult
 
 from .._parts.arrays import Array, NumPySpace, Space, on_device_of
 from .._run.complex_pairs import from_pairs, is_complex, library_of, to_pairs
 from .._run.returns import as_own_array, split_pair
+from .._solvers.solver import Spec
 from .functions import Functions
 from .inputs import as_number, is_foreign, start_array, start_vector
 
@@ -28,30 +29,66 @@ class Leaf(NamedTuple):
     is_complex: bool
     start: int
     stop: int
+    half: Any = None
+    """Its dtype, if that has half precision. The vector never has."""
+
+
+class Items(dict[int, Any]):
+    """A list or a tuple in a tree, whose other branches are dicts."""
+
+    def __init__(self, items: Iterable[Any], kind: type) -> None:
+        super().__init__(enumerate(items))
+        self.build = getattr(kind, "_make", kind)
+
+    def __repr__(self) -> str:
+        return f"{self.build}{[*self.values()]}"
 
 
 def flatten(x0: Any, xp: Any = None) -> tuple["Form | None", Array]:
     """The form of `x0`, or None for a real vector; and its entries as a new real vector."""
-    if type(x := x0) is not np.ndarray:
-        if isinstance(x0, Mapping):
-            return _flatten_dict(x0, xp)
-        if is_module(x0):
-            from .module_form import flatten_module  # PyTorch is optional
+    if is_module(x0):
+        from .module_form import flatten_module  # PyTorch is optional
 
-            return flatten_module(x0)
-        x = start_array(x0)
-    if x.ndim < 2 and not is_complex(x):
-        return None, start_vector(x, xp)
-    x = start_array(x)
-    with on_device_of(x):
-        return Form(_leaf("", x, 0)), start_vector(_entries(x), xp)
+        return flatten_module(x0)
+    in_jax = getattr(xp, "__name__", "") == "jax.numpy"
+    if type(x0) is np.ndarray or not _is_branch(x0):
+        tree, x = _flatten_array(x0, None if in_jax else xp)
+        given = [x0]
+    else:
+        tree, x, given = _flatten_tree(x0, None if in_jax else xp)
+    like = next(filter(is_jax_array, given), None) if "jax" in sys.modules else None
+    if in_jax or (like is not None and xp is None):
+        from .jax_form import as_jax  # and so is JAX
+
+        return as_jax(_leaf("", x, 0) if tree is None else tree, x, like)
+    return None if tree is None else Form(tree), x
 
 
 def is_module(x0: Any) -> bool:
     return isinstance(x0, getattr(sys.modules.get("torch.nn"), "Module", ()))
 
 
-def _flatten_dict(x0: Mapping[Any, Any], xp: Any) -> tuple["Form", Array]:
+def _is_branch(node: Any) -> bool:
+    """A list of numbers or of NumPy's arrays is one array, as in SciPy."""
+    if not isinstance(node, list | tuple):
+        return isinstance(node, Mapping)
+    if {*map(type, node)} <= {float, int}:
+        return False
+    return any(_is_branch(item) or (is_foreign(item) and item.ndim) for item in node)
+
+
+def _flatten_array(x0: Any, xp: Any) -> tuple[Leaf | None, Array]:
+    x = x0 if type(x0) is np.ndarray else start_array(x0)
+    if x.ndim < 2 and not is_complex(x):
+        return None, start_vector(x, xp)
+    x = start_array(x)
+    with on_device_of(x):
+        return _leaf("", x, 0), start_vector(_entries(x), xp)
+
+
+def _flatten_tree(x0: Any, xp: Any) -> tuple[Any, Array, list[Any]]:
+    """Also gives the leaves as they came."""
+    given: list[Any] = []
     arrays: list[Any] = []
     widths: set[int] = set()
     size = 0
@@ -60,13 +97,18 @@ def _flatten_dict(x0: Mapping[Any, Any], xp: Any) -> tuple["Form", Array]:
         nonlocal size
         if isinstance(node, Mapping):
             return {key: visit(item, f"{path}[{key!r}]") for key, item in node.items()}
+        if _is_branch(node):
+            return Items((visit(item, f"{path}[{k}]") for k, item in enumerate(node)), type(node))
+        given.append(node)
         arrays.append(array := start_array(node, f"x0{path}"))
-        library, typed = library_of(array), getattr(node, "dtype", None)
+        leaf, typed = _leaf(path, array, size), node if is_foreign(node) else array
+        library = library_of(typed)
         # Python's numbers and all integers take the precision of the others.
-        inexact = library.isdtype(array.dtype, ("real floating", "complex floating"))
-        if inexact and typed is not None and getattr(typed, "kind", "f") in "fc":
-            widths.add(library.finfo(array.dtype).bits)
-        leaf = _leaf(path, array, size)
+        if library.isdtype(typed.dtype, ("real floating", "complex floating")) and (
+            typed is node or getattr(getattr(node, "dtype", None), "kind", "") in ("f", "c")
+        ):
+            widths.add(bits := library.finfo(typed.dtype).bits)
+            leaf = leaf._replace(half=node.dtype) if bits == 16 and is_foreign(node) else leaf
         size = leaf.stop
         return leaf
 
@@ -80,7 +122,7 @@ def _flatten_dict(x0: Mapping[Any, Any], xp: Any) -> tuple["Form", Array]:
     with on_device_of(home):
         parts = [library.asarray(_entries(array), device=device(home)) for array in arrays]
         x = library.concat([library.astype(part, dtype) for part in parts]) if parts else home
-        return Form(tree), start_vector(x, xp)
+        return tree, start_vector(x, xp), given
 
 
 def _leaf(path: str, array: Any, start: int) -> Leaf:
@@ -105,9 +147,16 @@ class Form:
     Rows of points, as with `vectorized`, give each leaf a first axis.
     """
 
+    has_autodiff = False
+
     def __init__(self, tree: Leaf | dict[Any, Any]) -> None:
         self.tree, self.leaves = tree, _leaves(tree)
         self.sizes = [leaf.stop - leaf.start for leaf in self.leaves]
+        halves = {str(leaf.half) for leaf in self.leaves if leaf.half is not None}
+        self.rounding = max(
+            (2.0**-7 if "bfloat" in name else 2.0**-10 for name in halves), default=0
+        )
+        """The relative error of the variables that functions get."""
 
     def __str__(self) -> str:
         return ", ".join(
@@ -142,6 +191,9 @@ class Form:
     def check_options(self, options: Mapping[str, Any]) -> None:
         """Raise for any that this form cannot serve."""
 
+    def load(self, x: Array) -> None:
+        """Leave `x` in the user's object, if that is changed in place."""
+
     def call(self, function: Callable[..., Any], x: Array, *args: Any) -> Any:
         return function(self.unpack(x), *args)
 
@@ -151,7 +203,7 @@ class Form:
 
     def adapt(self, functions: Functions, residuals: bool) -> Functions:
         """The functions as ones of the vector. A Jacobian of `residuals` is over it already."""
-        fun, jac, hess, hessp, _ = functions
+        fun, jac, hess, hessp, *_ = functions
         return Functions(
             self.wrap(fun, _joint if jac is True and not residuals else _as_returned),
             self.wrap(jac, _as_returned if residuals else _gradient),
@@ -159,6 +211,12 @@ class Form:
             self.wrap(hessp, _product),
             self.show,
         )
+
+    def differentiate(
+        self, spec: Spec, given: Functions, args: tuple[Any, ...], order: int
+    ) -> Functions:
+        """As `adapt`, with derivatives up to `order`, for a form that `has_autodiff`."""
+        raise NotImplementedError
 
     def adapt_constraint(self, fun: Any, jac: Any) -> tuple[Any, Any]:
         return self.wrap(fun), self.wrap(jac, _gradient_or_matrix)
@@ -178,7 +236,7 @@ class Form:
 
 def _prints(tree: Any) -> bool:
     """Whether SciPy can print it: it raises at an empty dict, and at a key that is no string."""
-    if not isinstance(tree, dict):
+    if type(tree) is not dict:
         return True
     return bool(tree) and all(isinstance(key, str) and _prints(tree[key]) for key in tree)
 
@@ -191,14 +249,20 @@ class _ResultWithAnyKeys(OptimizeResult):
 def _filled(tree: Any, pieces: Iterator[Any]) -> Any:
     if type(tree) is dict:
         return {key: _filled(branch, pieces) for key, branch in tree.items()}
+    if type(tree) is Items:
+        return tree.build([_filled(branch, pieces) for branch in tree.values()])
     piece = next(pieces)
     if tree.is_complex:
         if is_complex(piece):
             raise ValueError("Complex steps ('cs') need real variables. Use '3-point'.")
         piece = from_pairs(piece)
+    if tree.half is not None:
+        piece = library_of(piece).astype(piece, tree.half)
     shape = (*piece.shape[:-1], *tree.shape)
-    if type(piece) is np.ndarray:
-        return piece.reshape(shape) if shape else piece[0]
+    if type(piece) is np.ndarray and not shape:
+        return piece[0]
+    if hasattr(piece, "reshape"):  # far quicker than finding the library
+        return piece.reshape(shape)
     return library_of(piece).reshape(piece, shape)
 
 
@@ -206,20 +270,23 @@ def _matched(tree: Any, value: Any, source: str, path: str = "") -> Iterator[tup
     """Each leaf with its part of `value`."""
     if value is None and not path:
         raise TypeError(f"{source} returned None. Is a `return` missing?")
-    if type(tree) is not dict:
+    if type(tree) is Leaf:
         if value is None or isinstance(value, Mapping):
             found = "None" if value is None else "a dict"
             raise TypeError(f"{source} returned {found} for x{path}, which needs numbers.")
         yield tree, value
-    elif not isinstance(value, Mapping) or value.keys() != tree.keys():
+        return
+    if type(tree) is Items and isinstance(value, list | tuple):
+        value = dict(enumerate(value))
+    if not isinstance(value, Mapping) or value.keys() != tree.keys():
         found = f"the keys {list(value)}" if isinstance(value, Mapping) else type(value).__name__
+        wanted = "a dict with the keys" if type(tree) is dict else "a list with the indices"
         raise ValueError(
-            f"{source} must return the form of x: for x{path}, a dict with the keys {list(tree)}. "
+            f"{source} must return the form of x: for x{path}, {wanted} {list(tree)}. "
             f"It returned {found}."
         )
-    else:
-        for key, branch in tree.items():
-            yield from _matched(branch, value[key], source, f"{path}[{key!r}]")
+    for key, branch in tree.items():
+        yield from _matched(branch, value[key], source, f"{path}[{key!r}]")
 
 
 def _packed(leaf: Leaf, value: Any, x: Any, source: str) -> Array:

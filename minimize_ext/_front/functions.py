@@ -16,6 +16,8 @@ class Functions(NamedTuple):
     hessp: Any
     for_callback: Callable[[Any], Any] | None = None
     """Turns the solver's x into what the callback expects, if those differ."""
+    value: Callable[..., Any] | None = None
+    """The value alone, where `fun` adds a gradient that costs time."""
 
 
 def resolve_jac(fun: Callable[..., Any], jac: Any) -> tuple[Callable[..., Any], Any]:

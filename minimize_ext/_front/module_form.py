@@ -7,6 +7,7 @@ import torch
 from scipy.optimize import OptimizeResult
 
 from .._parts.arrays import Array
+from .._run.complex_pairs import from_pairs
 from .form import Form, flatten
 
 
@@ -17,23 +18,15 @@ def flatten_module(module: Any) -> tuple["ModuleForm", Array]:
         raise ValueError("The module has no trainable parameters: there is nothing to minimise.")
     form, x = flatten(parameters)
     assert form is not None
-    return ModuleForm(form.tree, module, parameters), x
+    return ModuleForm(form.tree, module, [*parameters.values()]), x
 
 
 class ModuleForm(Form):
     """Functions get the module itself. Gradients and directions are dicts by parameter name."""
 
-    def __init__(self, tree: Any, module: Any, parameters: dict[str, Any]) -> None:
+    def __init__(self, tree: Any, module: Any, tensors: list[Any]) -> None:
         super().__init__(tree)
-        self.module, self.parameters = module, parameters
-        names = {id(p): name for name, p in parameters.items()}
-        # `functional_call` swaps these entries too, but looks for them anew in every call.
-        self.places = [
-            (owner._parameters, key, names[id(p)])
-            for owner in module.modules()
-            for key, p in owner._parameters.items()
-            if id(p) in names
-        ]
+        self.module, self.tensors = module, tensors
 
     def check_options(self, options: Mapping[str, Any]) -> None:
         for name in ("workers", "vectorized", "xp"):
@@ -43,25 +36,19 @@ class ModuleForm(Form):
                     "time, in tensors. Give a dict of its parameters as `x0`."
                 )
 
+    def load(self, x: Any) -> None:
+        """Through `.data`, so that a graph that is kept is valid again once its point is back."""
+        pieces = torch.as_tensor(x).split_with_sizes(self.sizes)
+        for tensor, leaf, piece in zip(self.tensors, self.leaves, pieces, strict=True):
+            tensor.data.copy_((from_pairs(piece) if leaf.is_complex else piece).view(leaf.shape))
+        torch.clear_autocast_cache()  # which holds the weights as they were
+
     def call(self, function: Callable[..., Any], x: Array, *args: Any) -> Any:
-        """For the length of the call, views of `x` stand in for the parameters."""
-        views, parameters = self.unpack(x), self.parameters
-        for name, view in views.items():
-            if view.dtype is not parameters[name].dtype:  # half precision, say
-                views[name] = view.to(parameters[name].dtype)
-        try:
-            for table, key, name in self.places:
-                table[key] = views[name]
-            return function(self.module, *args)
-        finally:
-            for table, key, name in self.places:
-                table[key] = parameters[name]
+        self.load(x)
+        return function(self.module, *args)
 
     def show(self, x: Array) -> Any:
-        """The module, with `x` in its own parameters."""
-        with torch.no_grad():
-            for name, view in self.unpack(x).items():
-                self.parameters[name].copy_(view)
+        self.load(x)
         return self.module
 
     def convert(self, result: OptimizeResult) -> None:

@@ -9,7 +9,6 @@ from sys import float_info
 from typing import Any
 
 import numpy as np
-from array_api_compat import is_torch_array
 from scipy.optimize import OptimizeWarning
 
 from .._parts import checks
@@ -113,15 +112,17 @@ def sort_options(
 def settle_eps(
     solver: type[Solver],
     jac: Any,
-    x0: Any,
+    automatic: bool,
     for_objective: dict[str, Any],
     for_solver: dict[str, Any],
 ) -> None:
-    """Hand `eps` to a method with a stabiliser, as in PyTorch, unless differences are taken."""
+    """Hand `eps` to a method with a stabiliser, as in PyTorch, unless differences are taken.
+
+    `automatic` says whether the library of x has derivatives of its own.
+    """
     if "eps" not in for_objective or "epsilon" not in solver_options(solver):
         return
-    asked = any(value is not False for name, value in for_objective.items() if name != "eps")
-    if jac is None and (asked or not is_torch_array(x0)):
+    if jac is None and (not automatic or asks_for_differences(for_objective | {"eps": False})):
         return
     eps = checks.number("eps", for_objective.pop("eps"), 0, float_info.max)
     if for_solver.setdefault("epsilon", eps) != eps:
@@ -129,6 +130,16 @@ def settle_eps(
             f"`eps` is {eps} and `epsilon` is {for_solver['epsilon']}, but both name the "
             "stabiliser unless the gradient comes from differences. Leave one out."
         )
+
+
+def asks_for_differences(for_objective: dict[str, Any]) -> bool:
+    return any(value is not False for value in for_objective.values())
+
+
+def meets_x(for_solver: dict[str, Any]) -> bool:
+    """Whether an option may hold an array that the solver combines with x."""
+    apart = "data", "batch_size", "learning_rate", "noise", "rng"
+    return not all(name in apart or is_plain(value) for name, value in for_solver.items())
 
 
 def checked_tol(spec: Spec, tol: Any) -> float | None:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
-import array_api_compat
 import numpy as np
 from scipy.optimize import OptimizeResult, OptimizeWarning
 
@@ -17,14 +17,16 @@ from .._run.callback import callback_observer
 from .._run.driver import Observer, Run
 from .._run.history import History, Iterates
 from .._run.objective import CountedObjective
+from .._run.returns import NoSecondDerivative
 from .._run.workers import open_workers
 from .._solvers.solver import Solver, Spec
-from .form import Form, flatten
+from .form import Form
 from .form_bounds import flat_bounds
 from .functions import Functions, resolve_jac, without_gradient
 from .inputs import make_box, refuse_transposed
-from .options import RunOptions, settle_eps, sort_options
+from .options import RunOptions, asks_for_differences, meets_x, settle_eps, sort_options
 from .result import SNAPSHOT, label_run, make_result, print_summary
+from .translation import Translation
 from .warn import warn
 
 # What only some runs need is imported where it is used, to keep the package quick to load.
@@ -54,21 +56,56 @@ def solve(
         given = resume.inherit_options(saved, solver_type, given)
     if given.get("l1") is not None and spec.name != "lbfgsb":
         raise ValueError(f"Method {spec.name} cannot handle `l1`. Use `lbfgsb`, which can.")
-    options, for_objective, for_solver = sort_options(solver_type, given)
-    functions = Functions(*resolve_jac(fun, jac), hess, hessp)
-    form, *start = flatten(x0, options.xp)  # a list, so that the run can take the only reference
-    functions, bounds = _drop_unused(spec, functions), flat_bounds(form, bounds)
+    options = sort_options(solver_type, given)
+    functions = _drop_unused(spec, Functions(*resolve_jac(fun, jac), hess, hessp))
+    args = args if isinstance(args, tuple) else (args,)
+    call = _Call(solver_type, functions, x0, args, bounds, constraints, callback, given, saved)
+    try:
+        result = _run(call, *options, order=2, spent=0)
+    except NoSecondDerivative as lack:
+        result = _run(call, *options, order=1, spent=lack.calls)
+    if options[0].disp:
+        print_summary(result)
+    return result
+
+
+class _Call(NamedTuple):
+    solver_type: type[Solver]
+    functions: Functions
+    x0: Any
+    args: tuple[Any, ...]
+    bounds: Any
+    constraints: Any
+    callback: Callable[..., Any] | None
+    given: dict[str, Any]
+    saved: Any
+
+
+def _run(
+    call: _Call,
+    options: RunOptions,
+    for_objective: dict[str, Any],
+    for_solver: dict[str, Any],
+    order: int,
+    spent: int,
+) -> OptimizeResult:
+    """Solve with automatic derivatives up to `order`, after `spent` calls of `fun` with more."""
+    solver_type, functions, x0, args, bounds, constraints, callback, given, saved = call
+    spec, translation = solver_type.spec, Translation(x0, options.xp)
+    form, start = translation.form, translation.start
+    bounds = flat_bounds(form, bounds)
     if form is not None:
         form.check_options(given)
-        functions = form.adapt(functions, spec.residuals)
-    if for_objective and not (saved and "eps" in saved["options"]):  # a saved one was a step
-        settle_eps(solver_type, functions.jac, start[0], for_objective, for_solver)
-    tensors = None
-    if type(start[0]) is not np.ndarray and array_api_compat.is_torch_array(start[0]):
-        from .tensors import TensorProblem
-
-        tensors = TensorProblem(spec, start[0], functions, constraints, for_objective, for_solver)
-        functions, start[0] = tensors.functions, start[0].numpy() if tensors.viewed else start[0]  # type: ignore[attr-defined]
+    if for_objective:
+        for_objective = for_objective.copy()
+        if not (saved and "eps" in saved["options"]):  # a saved one was a step
+            settle_eps(
+                solver_type, functions.jac, translation.has_autodiff, for_objective, for_solver
+            )
+        order = 0 if asks_for_differences(for_objective) else order
+    if form is not None or translation.has_autodiff:
+        views = not constraints and not meets_x(for_solver)
+        functions = translation.functions(spec, functions, args, order, views)
     space = space_of(start[0])
 
     with space.active(), ExitStack() as cleanup:
@@ -88,8 +125,8 @@ def solve(
         if steering.pop("workers", None) is not None:
             for_objective["workers"] = open_workers(for_objective["workers"], space, cleanup)
         objective = _make_objective(spec, space, box, functions, args, for_objective)
-        if tensors is not None:
-            tensors.charge_to(objective)
+        objective.nfev = spent
+        translation.charge_to(objective)
         if options.checkpoint is not None:
             from .._run.checkpoint import Checkpoint
 
@@ -105,26 +142,33 @@ def solve(
             if form is not None:
                 labels["form"] = str(form)
             _add_recorders(run, options, [] if saved else start)
-            if saved:
-                start = resume.resume(run, saved, labels)
-            observers = _make_observers(run, options, callback, functions, cleanup)
-            if options.checkpoint is not None:
-                cleanup.enter_context(checkpoint.keeping(run, labels))
-            result = make_result(run, run.drive(start, observers))
+            if form is not None:
+                cleanup.push(partial(_leave_iterate, form, run, split))
+            try:
+                if saved:
+                    from .resume import resume
+
+                    start = resume(run, saved, labels)
+                observers = _make_observers(run, options, callback, functions, cleanup)
+                if options.checkpoint is not None:
+                    cleanup.enter_context(checkpoint.keeping(run, labels))
+                result = make_result(run, run.drive(start, observers))
+            except NoSecondDerivative as lack:
+                lack.calls = objective.nfev
+                raise
             vars(result)[SNAPSHOT] = labels | run.snapshot()
             if split is not None:
                 split.convert(result)
             if spec.residuals:
                 objective.convert(result)  # type: ignore[attr-defined]
-
-    if tensors is not None:
-        tensors.convert(result)
-    if form is not None:
-        with space.active():
-            form.convert(result)
-    if options.disp:
-        print_summary(result)
+    translation.convert(result)
     return result
+
+
+def _leave_iterate(form: Form, run: Run, split: Any, error: type | None, *_: Any) -> None:
+    """After an error or Ctrl-C, a module holds the run's point, and not the trial that failed."""
+    if error is not None and (x := run.solver.x if run.x0 is None else run.x0) is not None:
+        form.load(x if split is None else split.join(x))
 
 
 def _drop_unused(spec: Spec, functions: Functions) -> Functions:
@@ -170,14 +214,15 @@ def _make_objective(
     space: Space,
     box: Box | None,
     functions: Functions,
-    args: Any,
+    args: tuple[Any, ...],
     options: dict[str, Any],
 ) -> CountedObjective:
     objective_type: type[CountedObjective] = CountedObjective
     if spec.residuals:
         from .._run.residuals import ResidualObjective as objective_type
-    args = args if isinstance(args, tuple) else (args,)
-    return objective_type(space, box, functions.fun, functions.jac, args, **options)
+    objective = objective_type(space, box, functions.fun, functions.jac, args, **options)
+    objective.alone = functions.value
+    return objective
 
 
 def _complete(

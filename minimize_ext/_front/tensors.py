@@ -12,44 +12,38 @@ from .._parts.problem import Objective
 from .._parts.secants.inverse_operator import DeviceInverseHessian, InverseHessian
 from .._run.autograd import SecondDerivatives, WithGradient
 from .._solvers.solver import Spec
+from .form import Form
 from .functions import Functions
-from .options import is_plain
+from .module_form import ModuleForm
 
 
 class TensorProblem:
-    """The start and the functions that the solver is given for a problem in tensors.
+    """Makes the start and the functions that the solver is given for a problem in tensors.
 
     A CPU tensor shares its memory with a NumPy array, on which an operation costs a tenth as much
     and rules are fused. So the solver works on such views, unless tensors also reach it through
     constraints or options.
     """
 
-    def __init__(
-        self,
-        spec: Spec,
-        x0: Any,
-        functions: Functions,
-        constraints: Any,
-        difference_options: dict[str, Any],
-        solver_options: dict[str, Any],
-    ) -> None:
+    def __init__(self, viewed: bool) -> None:
+        self.viewed = viewed
         self.second: SecondDerivatives | None = None
-        differences_asked = any(value is not False for value in difference_options.values())
-        if spec.gradient and functions.jac is None and not differences_asked:
-            functions = self._with_autograd(spec, functions)
-        self.viewed = x0.is_cpu and not constraints and all(map(is_plain, solver_options.values()))
-        self.functions = _on_views(functions) if self.viewed else functions
 
-    def _with_autograd(self, spec: Spec, functions: Functions) -> Functions:
-        twice = spec.hessian != "none" and functions.hess is None and functions.hessp is None
-        joint = WithGradient(functions.fun, spec.residuals, twice)
-        functions = functions._replace(fun=joint, jac=True)
+    def differentiate(
+        self, spec: Spec, functions: Functions, form: Form | None, order: int
+    ) -> Functions:
+        twice, module = order > 1, form if isinstance(form, ModuleForm) else None
+        joint = WithGradient(functions.fun, spec.residuals, twice, module)
+        functions = functions._replace(fun=joint, jac=True, value=joint.value)
         if not twice:
             return functions
         self.second = SecondDerivatives(joint)
         if spec.hessian == "matrix":
             return functions._replace(hess=self.second.hess)
         return functions._replace(hessp=self.second.hessp)
+
+    def for_solver(self, x0: Any, functions: Functions) -> tuple[Array, Functions]:
+        return (x0.numpy(), _on_views(functions)) if self.viewed else (x0, functions)
 
     def charge_to(self, objective: Objective) -> None:
         """Have `objective` count the calls of `fun` that second derivatives take."""
@@ -90,16 +84,16 @@ def _on_views(functions: Functions) -> Functions:
     def wrap(function: Any, count: int = 1) -> Any:
         return _OnViews(function, count) if callable(function) else function
 
-    fun, jac, hess, hessp, show = functions
+    fun, jac, hess, hessp, show, value = functions
     shown = torch.from_numpy if show is None else lambda x: show(torch.from_numpy(x))
-    return Functions(wrap(fun), wrap(jac), wrap(hess), wrap(hessp, 2), shown)
+    return Functions(wrap(fun), wrap(jac), wrap(hess), wrap(hessp, 2), shown, wrap(value))
 
 
 def _as_views(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         if value.dtype is torch.float64 and not value.ndim:
             return value.item()
-        return value.numpy(force=True)[()]
+        return value if value.dtype is torch.bfloat16 else value.numpy(force=True)[()]
     if type(value) in (tuple, list):
         return type(value)(map(_as_views, value))
     return _OperatorOnViews(value) if hasattr(value, "matvec") else value

@@ -104,6 +104,6 @@ class BatchFunctions:
             )
         self.masked = returned if isinstance(returned, MaskedArray) else None
         if values.dtype != x.dtype:
-            self.precision = max(self.precision, rounding_of(op, values))
+            self.precision = max(self.precision, rounding_of(op, returned, values))
         values = op.xp.astype(values, x.dtype, copy=True)
         return values if values.ndim == 2 else values[:, None]

@@ -54,6 +54,8 @@ class CountedObjective(Stateful):
     is_vector = False
     """Whether `fun` returns many values."""
     differences: Differences | None = None
+    alone: Callable[..., Any] | None = None
+    """`fun` without the gradient that automatic differentiation adds to it."""
     _joint: tuple[Array, Array] | None = None
 
     def __init__(
@@ -404,7 +406,7 @@ class CountedObjective(Stateful):
                 "The user-provided objective function must return a scalar value, not shape "
                 f"{tuple(array.shape)}. {_ROWS if self.vectorized else advice}"
             )
-        rounding = rounding_of(space, array)
+        rounding = rounding_of(space, value, array)
         self.precision = max(self.precision, rounding)
         if space.on_host:
             return float(array.item())  # type: ignore[attr-defined]

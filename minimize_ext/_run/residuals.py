@@ -182,7 +182,7 @@ class ResidualObjective(CountedObjective):
             raise ValueError("`fun` returned no residuals.")
         if r.shape[0] != self.m:
             raise ValueError(f"`fun` returned {self.m} residuals at first, but now {r.shape[0]}.")
-        self.precision = max(self.precision, rounding_of(space, r))
+        self.precision = max(self.precision, rounding_of(space, value, r))
         return space.asarray(r)
 
     def _in_pairs(self, value: Any) -> Any:

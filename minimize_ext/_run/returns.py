@@ -15,6 +15,29 @@ GPU_ADVICE = (
 )
 
 
+class NoSecondDerivative(Exception):
+    """An operation in `fun` can be differentiated only once, so differences must do the rest."""
+
+    calls = 0
+    """Those of `fun` until that came out."""
+
+
+def untraceable(tool: str, library: str, ways_out: str) -> TypeError:
+    return TypeError(
+        f"{tool} cannot follow `fun`: its value is not computed from x by {library} operations "
+        f"alone. Avoid {ways_out} and NumPy in it, or give `jac`, or pass jac='2-point' or "
+        "jac='3-point' for finite differences."
+    )
+
+
+def refuse_odd_value(value: Any) -> None:
+    """Raise for what automatic differentiation would otherwise be blamed for."""
+    if isinstance(value, tuple):
+        raise ValueError("`fun` returned a tuple. If it is (value, gradient), pass jac=True.")
+    if value is None:
+        raise TypeError("`fun` returned None. Is a `return` missing?")
+
+
 def split_pair(returned: Any) -> tuple[Any, Any]:
     """The value and the gradient from a `fun` that returns both. As in SciPy, more may follow."""
     try:
@@ -31,6 +54,8 @@ def as_own_array(space: Space, value: Any, source: str) -> Array:
     if space.on_host:
         if array_api_compat.is_cupy_array(value):
             raise TypeError(f"{source} returned a CuPy array, but x is a NumPy array. {GPU_ADVICE}")
+        if _is_bfloat16(value):  # which NumPy lacks
+            value = value.float() if is_torch_array(value) else np.asarray(value, np.float32)
         array = np.asarray(value.detach() if is_torch_array(value) else unmasked(value))
         if array.ndim > 1 and isinstance(value, list | tuple):  # whose rows may be masked
             return np.array([*map(unmasked, value)])
@@ -101,9 +126,16 @@ def as_vector(space: Space, value: Any, source: str) -> Array:
     return space.contiguous(space.asarray(space.xp.reshape(vector, (-1,))))
 
 
-def rounding_of(space: Space, array: Array) -> float:
-    """The relative rounding error of an array's dtype; zero for exact types."""
+def _is_bfloat16(value: Any) -> bool:
+    dtype = getattr(value, "dtype", None)
+    return getattr(dtype, "itemsize", 0) == 2 and str(dtype).endswith("bfloat16")
+
+
+def rounding_of(space: Space, returned: Any, array: Array) -> float:
+    """The relative rounding error of what was `returned`, and is now `array`; zero if exact."""
     xp = space.xp
+    if _is_bfloat16(returned):
+        return 2.0**-7
     if array.dtype == space.dtype:
         return space.eps
     return float(xp.finfo(array.dtype).eps) if xp.isdtype(array.dtype, "real floating") else 0.0
