@@ -28,6 +28,8 @@ class Objective(Protocol):
 
     fun: Callable[..., Any]
     """The user's own, which is neither counted nor checked."""
+    alone: Callable[..., Any] | None
+    """That without the gradient, if automatic differentiation adds one."""
     nfev: int
     njev: int
     differenced: bool
@@ -56,6 +58,9 @@ class Objective(Protocol):
     def value(self, x: Array) -> float:
         """f(x)."""
 
+    def value_alone(self, x: Array) -> float:
+        """f(x), where the gradient will not be asked for."""
+
     def spend(self, x: Array) -> float:
         """f at a point that the caller gives away, and that is not offered as the best seen."""
 
@@ -78,7 +83,7 @@ class Objective(Protocol):
     def borrow_with(
         self, first: tuple[Any, ...], x: Array, spare: Array | None
     ) -> tuple[Scalar, Array]:
-        """As `borrow`, with these in place of the first of `args`."""
+        """As `borrow`, with these in place of the data."""
 
     def borrow_value(self, x: Array) -> Scalar:
         """As `borrow`, for the value alone."""

@@ -11,6 +11,7 @@ from .._parts.problem import Problem
 from .._parts.state import Stateful
 from .._parts.stop import Cause, Stop
 from .._solvers.solver import Solver
+from .._termination.dead_units import unless_dead
 from .._termination.termination import Termination
 
 Observer = Callable[["Run"], None]
@@ -105,7 +106,10 @@ class Run:
         except Stop as stop:
             self._final = solver.snapshot()  # `finish` may leave the course of the run
             # A traceback would tie the solver's vectors into a cycle that outlives the run.
-            ended = solver.finish(stop.with_traceback(None))
+            ended = stop.with_traceback(None)
+            if ended.cause is Cause.CONVERGED:
+                ended = unless_dead(solver, ended, termination.monitor.start_f)
+            ended = solver.finish(ended)
             if ended.cause in (Cause.STALLED, Cause.BAD_GRADIENT):
                 self._differentiate_best()
             return ended

@@ -166,6 +166,10 @@ def _first_order(solver: Tree, old: Tree) -> Tree:
         new["whole_policy"] = _whole_policy(whole)
     if sampling is not None:
         new["batch_policy"] = _policy(sampling, _SAMPLING)
+        if "mean" in sampling:
+            new["batch_policy"] |= _kept(
+                sampling, "reviewed_x>base_x reviewed_f>base_f reviewed_at>began"
+            )
         reviewed = _kept(sampling, "reviewed_x reviewed_f reviewed_g reviewed_at")
         new["batches"] = solver["batches"] | reviewed
     return new

@@ -55,7 +55,6 @@ class CountedObjective(Stateful):
     """Whether `fun` returns many values."""
     differences: Differences | None = None
     alone: Callable[..., Any] | None = None
-    """`fun` without the gradient that automatic differentiation adds to it."""
     _joint: tuple[Array, Array] | None = None
 
     def __init__(
@@ -118,6 +117,13 @@ class CountedObjective(Stateful):
             self.remember(x, f, None)
         return f
 
+    def value_alone(self, x: Array) -> float:
+        if self.alone is None:
+            return self.value(x)
+        self.count_call()
+        f = self.call(self.alone, self._copy(x), *self.args)
+        return self.space.floats(self._as_value(f))[0]
+
     def gradient(self, x: Array, f: float) -> Array:
         if (differences := self.differences) is not None:
             self.reserve(differences.least_calls())
@@ -175,7 +181,7 @@ class CountedObjective(Stateful):
         return f, g if self._holds(g) else self._as_gradient(g)
 
     def use_data(self, data: tuple[Any, ...], combine: Combine | None) -> None:
-        self.args = (*data, *self.args)
+        self._own_args, self.args = self.args, (*data, *self.args)
         if combine is not None:
             # A cycle would keep the data and the vectors alive after the run.
             self.call = partial(type(self)._call_in_chunks, proxy(self), self.call, data, combine)
@@ -196,6 +202,7 @@ class CountedObjective(Stateful):
         if not given or given[0] is not data[0]:
             return call(function, *args, **keywords)
         x, rest, copy = args[1 if mapped else 0], given[len(data) :], self._copy
+        joint = self.jac is True and function is not self.alone
 
         def evaluate(rows: tuple[Any, ...]) -> Outputs:
             if self.nfev > 1 and monotonic() > self.deadline:  # a result needs the first value
@@ -206,7 +213,7 @@ class CountedObjective(Stateful):
             returned = call(function, copy(x), *rows, *rest)
             if function is self.jac:
                 return [self._as_gradient(returned)]
-            if self.jac is not True:
+            if not joint:
                 many = x.ndim > 1 or x.dtype != self.space.dtype
                 return [self._as_array(returned) if many else self._as_value(returned)]
             f, g = split_pair(returned)
@@ -217,12 +224,12 @@ class CountedObjective(Stateful):
         outputs = combine(evaluate, function is not self.jac)
         if outputs is None:
             return call(function, *args)
-        return tuple(outputs) if self.jac is True else outputs[0]
+        return tuple(outputs) if joint else outputs[0]
 
     def borrow_with(
         self, first: tuple[Any, ...], x: Array, spare: Array | None
     ) -> tuple[Scalar, Array]:
-        usual, self.args = self.args, first + self.args[len(first) :]
+        usual, self.args = self.args, first + self._own_args
         try:
             return self.borrow(x, spare)
         finally:

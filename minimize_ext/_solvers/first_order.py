@@ -1,6 +1,6 @@
 """The loop that the five first-order methods share, and their common options."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from math import ceil, inf, isfinite, nan
@@ -29,7 +29,6 @@ from .solver import Options, Pace, Solver
 _ITERATIONS = 100_000
 _EPOCHS_AT_A_GIVEN_RATE = 100
 _EPOCHS_SELF_TUNING = 20_000
-_BATCH_SIZE = 32
 _OUT_OF_EPOCHS = "Maximum number of epochs has been reached. Raise `epochs` to go on."
 # The multiples of a random push that are tried in turn, as the domain may end close by.
 _PUSHES = (1.0, -1.0, 1e-2, -1e-2, 1e-4)
@@ -40,7 +39,7 @@ class FirstOrderOptions(Options):
     learning_rate: float | Schedule | None = None
     gtol: float | None = None
     noise: float | Schedule | None = None
-    data: Array | Sequence[Array] | None = None
+    data: Array | Iterable[Any] | None = None
     batch_size: int | Schedule | None = None
     chunk_size: float | None = None
     epochs: int | None = None
@@ -120,9 +119,8 @@ class FirstOrder(Solver):
         self.epochs, self.maxiter, self.maxfev = options.epochs, inf, inf
         self.on_whole = checked = self.checked_policy(options)
         if options.data is not None:
-            size = _BATCH_SIZE if options.batch_size is None else options.batch_size
             self.batches = MiniBatches(
-                problem, options.data, size, options.chunk_size, self.randomness
+                problem, options.data, options.batch_size, options.chunk_size, self.randomness
             )
             self.is_sampling = True
         source = self.batches or WholeObjective(self.objective)
@@ -174,13 +172,23 @@ class FirstOrder(Solver):
         return self.maxiter, self.maxfev - 1 if self.maxfev > 1 else self.maxfev
 
     def start(self, x0: Array) -> None:
-        self.evaluate_start(x0)
-        if not isfinite(*self.space.floats(self.space.max_abs(self.g))):
-            raise Stop(Cause.NOT_FINITE)
+        batches = self.batches
+        if batches is None or self.objective.alone is None or self.tolerances.gtol is not None:
+            self.evaluate_start(x0)
+            self._check_start(self.g)
+        else:  # steps take their gradients from batches, and one for all the data costs an epoch
+            self.x = x0
+            self.f, self.g = self.objective.value_alone(x0), UNSET
+            if not isfinite(self.f):
+                raise Stop(Cause.NOT_FINITE)
         self.policy.begin(x0, self.f, self.g)
-        if self.batches is not None:
-            self.batches.record_review(x0, self.f, self.g, 0)
+        if batches is not None:
+            batches.record_review(x0, self.f, self.g, 0)
         self._measure_gradient()
+
+    def _check_start(self, g: Array) -> None:
+        if not isfinite(*self.space.floats(self.space.max_abs(g))):
+            raise Stop(Cause.NOT_FINITE)
 
     def step(self) -> Report:
         policy, batches, objective = self.policy, self.batches, self.objective
@@ -207,12 +215,16 @@ class FirstOrder(Solver):
         if policy is not None and not policy.exhausted and policy.is_review_due(batches):
             self._catch_up()
             report, self.x, self.f, self.g = policy.review(batches)  # type: ignore[assignment]
-            self._measure_gradient()
+            if not policy.panel:
+                self._measure_gradient()
             return report
         if self.epochs is not None and batches.epoch >= self.epochs:
             raise Stop(Cause.ITERATIONS, _OUT_OF_EPOCHS)
         if policy is None or not policy.exhausted:
             return None
+        if isinstance(policy, AveragedRounds) and policy.scatter:  # whose values can check no step
+            raise policy.end_in_noise()
+        self._need_gradient()
         policy.forget()
         self.is_sampling = False
         self._choose_policy()
@@ -297,20 +309,33 @@ class FirstOrder(Solver):
             ):
                 self.x, self.f, self.g = objective.best_x, objective.best_f, objective.best_g  # type: ignore[assignment]
             self._need_gradient()
-        return self.policy.explain(stop, self.f)
+        return self._blame_start(self.policy.explain(stop, self.f))
+
+    def _blame_start(self, stop: Stop) -> Stop:
+        """A run that diverges in its first epoch may have set out from a bad gradient."""
+        batches = self.batches
+        if batches is None or batches.reviewed_g is not None:
+            return stop
+        if stop.cause is Cause.DIVERGED and batches.passes() <= 1:
+            try:
+                self._check_start(self.objective.borrow_gradient(batches.reviewed_x))
+            except Stop as found:
+                return found.with_traceback(None) if found.cause is Cause.NOT_FINITE else stop
+        return stop
 
     def _evaluate_on_all_data(self, stop: Stop) -> None:
-        """Move to the policy's first candidate that will do, or else to the last review."""
+        """Move to the candidate that the policy prefers, or else to the last review."""
         batches, policy = self.batches, self.on_batches
         if batches is None or policy is None or batches.reviewed_x is None:
             return
         self.x, self.f, self.g = batches.reviewed_x, batches.reviewed_f, batches.reviewed_g
-        candidates, ceiling = policy.candidates(stop, self.f)
+        candidates, lowest = policy.candidates(stop)
         for x in candidates if policy.steps > batches.reviewed_at else ():
-            if -inf < (f := self.objective.value(x)) < ceiling:
+            if -inf < (f := self.objective.value(x)) < (self.f if lowest else inf):
                 self.x, self.f, self.g = x, f, UNSET
                 self.g = self.objective.gradient(x, f)
-                return
+                if not lowest:
+                    return
 
     def fields(self) -> dict[str, Any]:
         return {} if self.batches is None else {"epochs": self.batches.epoch}

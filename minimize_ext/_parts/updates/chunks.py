@@ -6,8 +6,7 @@ in the `power` of n, and cutting the same rows in two ways shows which one holds
 """
 
 import warnings
-from collections.abc import Callable
-from math import ceil, isfinite
+from math import isfinite
 from weakref import proxy
 
 from scipy.optimize import OptimizeWarning
@@ -16,8 +15,8 @@ from ..arrays import Array, Scalar
 from ..arrays.space import HOST_NUMBERS
 from ..problem import Evaluate, Outputs, Problem
 from ..state import Stateful, stored
-
-Take = Callable[[int, int], tuple[Array, ...]]
+from ..stop import Stop
+from .datasets import Dataset, Loader
 
 _SUM, _MEAN = 0, 1
 # So many samples must agree on the form, as one may fit it by chance.
@@ -32,7 +31,7 @@ _WARNINGS = {
 
 
 class Chunks(Stateful):
-    """Evaluates on `size` rows at most. `take` gives a stretch of them, in a fixed random order."""
+    """Evaluates on `size` rows at most. Samples of twice `half` rows show the form."""
 
     power: int | None = stored("power")
     """None while both forms have fitted all that was seen."""
@@ -42,45 +41,52 @@ class Chunks(Stateful):
     """The size of the loss when the form was found, from which later ones inherit rounding."""
 
     def __init__(
-        self,
-        problem: Problem,
-        take: Take,
-        rows: int,
-        size: int,
-        batch_size: int,
-        chosen: bool,
-        large: bool,
+        self, problem: Problem, data: Dataset, size: int, half: int, chosen: bool, large: bool
     ) -> None:
         self.space, self.objective = problem.space, proxy(problem.objective)  # which holds this
-        self.take, self.chosen = take, chosen
+        self.data, self.size, self.half, self.chosen = data, size, half, chosen
         self.fallback = "nearest" if chosen or large else "whole"
         """The mode for a loss of no known form, by whether the user chose `size` or needs it."""
-        self.rows, self.count = rows, ceil(rows / size)
-        self.half = min(max(batch_size, 8), size // 2)
-        self.power, self.mode, self.first_value = None, "exact", 0.0
+        self.panel = 0
+        """The rows that stand in for all, if any. The value is then an estimate."""
+        self.power, self.mode, self.first_value = None, "exact" if half > 1 else "nearest", 0.0
 
     def __call__(self, evaluate: Evaluate, valued: bool) -> Outputs | None:
         """What `evaluate` would give for all the rows, or None if it has to be given them.
 
         `valued` says whether its first output is the loss, and not the gradient.
         """
-        repeated = self._examine(evaluate, valued) if self.mode == "exact" else None
+        data, panel, repeated = self.data, self.panel, None
+        if self.mode == "exact" and not panel:
+            try:
+                repeated = self._examine(evaluate, valued)
+            except Stop:
+                raise
+            except Exception:  # `fun` need not take a part of a loader's batch
+                if not isinstance(data, Loader):
+                    raise
+                self.mode = "nearest"
         if self.mode == "whole":
-            return None
-        rows, count = self.rows, self.count
+            return evaluate(data.take(0, panel)) if panel else None
         power = _MEAN if self.power is None else self.power
-        totals, lost = [(1 - count) * part for part in repeated or ()], [0.0, 0.0]
-        for k in range(count):  # of even sizes, since a loss may fail on a lone row
-            start, stop = k * rows // count, (k + 1) * rows // count
-            outputs = evaluate(self.take(start, stop))
+        totals: Outputs = []
+        lost, count, rows = [0.0, 0.0], 0, 0
+        for batch, length in data.pieces(self.size, panel):
+            outputs = evaluate(batch)
             if isinstance(outputs[0], float) and not isfinite(outputs[0]):
                 return outputs
-            totals = totals or [0.0] * len(outputs)
-            for i, output in enumerate(outputs):  # Kahan's sum: the error must not grow with k
-                term = output * ((stop - start) / rows) ** power - lost[i]
+            totals, count, rows = totals or [0.0] * len(outputs), count + 1, rows + length
+            weight = (length / self.size) ** power
+            for i, output in enumerate(outputs):  # Kahan's sum: the error must not grow with count
+                term = output * weight - lost[i]
                 total = totals[i] + term
                 totals[i], lost[i] = total, (total - totals[i]) - term
-        return totals
+        if repeated:
+            totals = [
+                total - (count - 1) * part for total, part in zip(totals, repeated, strict=True)
+            ]
+        scale = self.size / rows if power == _MEAN else data.rows / rows if panel else 1.0
+        return [total * scale for total in totals]
 
     def _examine(self, evaluate: Evaluate, valued: bool) -> Outputs | None:
         """Find or check the form, and give what each chunk repeats.
@@ -89,11 +95,11 @@ class Chunks(Stateful):
         """
         half, known = self.half, self.power is not None
         powers = [_SUM, _MEAN] if self.power is None else [self.power]
-        for k, start in enumerate(range(0, self.rows, 2 * half)):
-            start = min(start, self.rows - 2 * half)
+        for k, start in enumerate(range(0, self.data.sampled, 2 * half)):
+            start = min(start, self.data.sampled - 2 * half)
             middle, early, stop = start + half, start + half // 2, start + 2 * half
             spans = (start, middle), (middle, stop), (start, early), (early, stop), (start, stop)
-            samples = [[1.0 * part for part in evaluate(self.take(*span))] for span in spans]
+            samples = [[1.0 * part for part in evaluate(self.data.take(*span))] for span in spans]
             by_output = [*zip(*samples, strict=True)]
             lengths = [b - a for a, b in spans]
             for i, parts in enumerate(by_output):
@@ -119,11 +125,11 @@ class Chunks(Stateful):
         if len(powers) == 1:
             self.power = powers[0]
         signs = 1, 1, 0, 0, -1
-        return [_weighted(parts, lengths, signs, powers[-1], self.rows) for parts in by_output]
+        return [_weighted(parts, lengths, signs, powers[-1], self.size) for parts in by_output]
 
     def _give_up(self, evaluate: Evaluate, span: tuple[int, int], before: Outputs) -> None:
         """No form fits. That is no reason to spend memory on a loss that is random anyway."""
-        again = evaluate(self.take(*span))
+        again = evaluate(self.data.take(*span))
         is_random = False
         for old, new in zip(before, again, strict=True):
             change, size = self._sizes(new - old, old)
@@ -133,9 +139,9 @@ class Chunks(Stateful):
             warnings.warn(_WARNINGS[mode], OptimizeWarning, stacklevel=2)
         if mode == "nearest" and self.power is None:
             half, apart, together = self.half, 0.0, 0.0
-            for start in range(0, self.rows - 2 * half + 1, 2 * half)[: 2 * _SAMPLES]:
+            for start in range(0, self.data.sampled - 2 * half + 1, 2 * half)[: 2 * _SAMPLES]:
                 for a, b in (0, half), (half, 2 * half), (0, 2 * half):
-                    (size,) = self._sizes(evaluate(self.take(start + a, start + b))[0])
+                    (size,) = self._sizes(evaluate(self.data.take(start + a, start + b))[0])
                     if b - a == half:
                         apart += size
                     else:

@@ -19,6 +19,9 @@ WINDOW = 16
 """Steps between two looks at a run, each of which waits for the device."""
 # At a given rate, reviews only serve to end the run, so they grow rarer to cost next to nothing.
 _REVIEW_GROWTH, _REVIEW_GAP = 1.2, 8 * WINDOW
+# Unless `gtol` is given, they wait for an epoch to promise under this share of the loss, or for the
+# run to have doubled its steps and gone on for so many epochs.
+_AT_REST, _IDLE_EPOCHS = 1e-7, 50
 _RISEN = (
     " `fun` is higher than at the start, so the step size is probably too large: lower "
     "`learning_rate`, or leave it out. Otherwise check `jac` with `minimize_ext.check_gradient`."
@@ -35,6 +38,8 @@ class Unchecked(Policy):
     keeps_gradient = False
     exhausted = False
     """Whether batches have done all that they can."""
+    panel = 0
+    """The rows that reviews go by, if those are not all."""
 
     stepper: Stepper = stored("stepper")
     origin: Array = stored("origin")
@@ -71,9 +76,9 @@ class Unchecked(Policy):
         """Evaluate the run on all the data."""
         raise NotImplementedError
 
-    def candidates(self, stop: Stop, reviewed_f: float) -> tuple[list[Array], float]:
-        """The points that a run on batches may return, and a value that they must be below."""
-        return [self.proposal, self.origin], inf
+    def candidates(self, stop: Stop) -> tuple[list[Array], bool]:
+        """The points that a run on batches may return, and whether it returns the lowest seen."""
+        return [self.proposal, self.origin], False
 
     def begin(self, x: Array, f: float, g: Array) -> None:
         self.start_f, self.origin = f, x
@@ -176,9 +181,16 @@ class GivenRate(Unchecked):
         return self.schedule(step), None
 
     def is_review_due(self, batches: MiniBatches) -> bool:
-        return not batches.position and (
-            self.steps >= _REVIEW_GROWTH * batches.reviewed_at + _REVIEW_GAP
-        )
+        last = batches.reviewed_at
+        if batches.position or self.steps < _REVIEW_GROWTH * last + _REVIEW_GAP:
+            return False
+        epoch = batches.steps_per_epoch()
+        if self.gtol is not None or self.steps >= 2 * last + _IDLE_EPOCHS * epoch:
+            return True
+        if self.steps % _REVIEW_GAP >= epoch:  # a look waits for the device
+            return False
+        (slope,) = self.space.floats(self.stepper.slope)
+        return not abs(slope) * epoch > _AT_REST * abs(self.start_f)
 
     def review(self, batches: MiniBatches) -> Outcome:
         """It completes the iteration that made it due, and reports the gain since the last one."""

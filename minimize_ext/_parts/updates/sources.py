@@ -1,23 +1,21 @@
 """Where a first-order method's gradients come from: the whole objective, or mini-batches."""
 
-from collections.abc import Callable, Sequence
-from math import nan, prod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from math import nan
 from typing import Any
-
-import array_api_compat
-import numpy as np
-from array_api_compat import is_jax_array, is_torch_array
 
 from .. import checks
 from ..arrays import Array, Scalar
 from ..problem import Objective, Problem
 from ..state import Stateful, stored
 from .chunks import Chunks
+from .datasets import Loader, Pieces, dataset
 from .policy import Schedule
 from .randomness import Randomness
 
-Gatherer = Callable[[int, int], Array]
-
+_BATCH_SIZE = 32
 # The batches in a chunk. Autodiff keeps every intermediate result, so there memory is the limit;
 # elsewhere it is the time that each call takes.
 _BATCHES, _TAPED_BATCHES = 16, 1
@@ -53,67 +51,83 @@ class MiniBatches(Stateful):
     def __init__(
         self,
         problem: Problem,
-        data: Array | Sequence[Array],
-        size: float | Schedule,
+        data: Any,
+        size: float | Schedule | None,
         chunk_size: float | None,
         randomness: Randomness,
     ) -> None:
-        parts = data if isinstance(data, tuple | list) else [data]
-        self.data: tuple[Array, ...] = tuple(map(_by_rows, parts))
-        if not self.data or not all(getattr(part, "shape", None) for part in self.data):
-            raise TypeError("`data` must be a tuple of arrays with a row for each sample.")
-        lengths = [part.shape[0] for part in self.data]
-        if len(set(lengths)) > 1 or not lengths[0]:
-            raise ValueError(
-                f"The arrays in `data` must have the same number of rows, at least 1: {lengths}."
-            )
-        self.rows: int = lengths[0]
-        self._objective, self._size, self._randomness = problem.objective, size, randomness
-        self._dealing: tuple[int, list[Gatherer]] | None = None
-        self._objective.use_data(self.data, self._chunks(problem, chunk_size))
+        self.data = dataset(data)
+        if isinstance(self.data, Loader):
+            if size is not None or chunk_size is not None:
+                raise ValueError(
+                    "`data` gives its own batches, so leave out `batch_size` and `chunk_size`."
+                )
+            size = self.data.size
+        self._objective, self._randomness = problem.objective, randomness
+        self._size = _BATCH_SIZE if size is None else size
+        self._dealing: tuple[int, Pieces] | None = None
+        self._chunks = self._make_chunks(problem, chunk_size)
+        self._objective.use_data(self.data.parts, self._chunks)
+        if self._chunks is not None:
+            self._objective.measurements["chunks"] = self._chunks
 
-    def _chunks(self, problem: Problem, given: float | None) -> Chunks | None:
+    def _make_chunks(self, problem: Problem, given: float | None) -> Chunks | None:
         """What evaluates on all the data, unless they fit in one chunk."""
+        data = self.data
+        if isinstance(data, Loader):
+            return Chunks(problem, data, data.size, data.size // 2, chosen=True, large=True)
         batch_size = self.size()
-        taped = any(is_torch_array(part) or is_jax_array(part) for part in self.data)
-        size = given or max((_TAPED_BATCHES if taped else _BATCHES) * batch_size, _BATCHES)
-        if size >= self.rows:
+        size = given or max((_TAPED_BATCHES if data.is_taped else _BATCHES) * batch_size, _BATCHES)
+        if size >= data.rows:
             return None
-        # Data are often sorted, and a chunk should be as fair a sample as a batch is.
-        order = np.random.default_rng(0).permutation(self.rows)
-        gatherers = [_gatherer(part, order) for part in self.data]
-        chunks = problem.objective.measurements["chunks"] = Chunks(
-            problem,
-            lambda start, stop: tuple([gather(start, stop) for gather in gatherers]),
-            self.rows,
-            int(size),
-            batch_size,
-            chosen=given is not None,
-            large=taped and sum(prod(part.shape) for part in self.data) > _LARGE,
+        half, large = (
+            min(max(batch_size, 8), int(size) // 2),
+            data.is_taped and data.entries > _LARGE,
         )
-        return chunks
+        return Chunks(problem, data, int(size), half, given is not None, large)
+
+    @property
+    def rows(self) -> int:
+        return self.data.rows
 
     def size(self) -> int:
         """The rows in a full batch of this epoch."""
         size = self._size(self.epoch) if callable(self._size) else self._size
         return min(checks.count("batch_size", size, 1), self.rows)
 
+    def steps_per_epoch(self) -> float:
+        return self.rows / self.size()
+
+    def panel_for(self, rows: float) -> int:
+        """The rows of a panel of so many, or 0 where it cannot be had or would save little."""
+        possible = self._chunks is not None and rows <= self.data.largest_panel
+        return int(rows) if possible and 2 * rows <= self.rows else 0
+
+    @contextmanager
+    def on_panel(self, rows: int) -> Iterator[None]:
+        """Have the objective take a fixed sample of so many rows, if any, for all the data."""
+        if (chunks := self._chunks) is not None:
+            chunks.panel = rows
+        try:
+            yield
+        finally:
+            if chunks is not None:
+                chunks.panel = 0
+
     def passes(self) -> float:
         """The epochs so far, with the share of the present one that is done."""
-        return self.epoch + self.position / self.rows
+        return self.epoch + (self.position and self.position / self.rows)
 
     def evaluate(self, x: Array, spare: Array | None) -> tuple[Scalar, Array]:
         """As `Objective.borrow`, on the next batch."""
         if self._dealing is None:
-            order = self._randomness.shuffle(self.rows, self.epoch)
-            self._dealing = self.size(), [_gatherer(part, order) for part in self.data]
-        size, gatherers = self._dealing
-        start = self.position
-        stop = min(start + size, self.rows)
-        batch = tuple([gather(start, stop) for gather in gatherers])
+            size, shuffle = self.size(), partial(self._randomness.shuffle, epoch=self.epoch)
+            self._dealing = size, self.data.deal(size, self.position, shuffle)
+        size, dealt = self._dealing
+        batch, rows = next(dealt)
         found = self._objective.borrow_with(batch, x, spare)
-        self.position, self.share = stop, (stop - start) / size
-        if stop == self.rows:
+        self.position, self.share = self.position + rows, min(rows / size, 1.0)
+        if self.position >= self.data.rows:
             self.count_epochs(1)
         return found
 
@@ -125,25 +139,3 @@ class MiniBatches(Stateful):
 
 
 Source = WholeObjective | MiniBatches
-
-
-def _by_rows(part: Any) -> Any:
-    """`part` in a form whose rows are quick to take. Among sparse formats, only CSR is one."""
-    if isinstance(part, list):
-        return checks.stacked(part)
-    return part.tocsr() if hasattr(part, "tocsr") else part
-
-
-def _gatherer(part: Array, order: np.ndarray) -> Gatherer:
-    """A function that copies a stretch of `order` out of `part`, on the device that holds it."""
-    if isinstance(part, np.ndarray):
-        part = np.asarray(part) if isinstance(part, np.memmap) else part  # type: ignore[assignment, unused-ignore]
-        # `take` is the quicker, but first copies the whole of an array with any other layout.
-        if part.flags.c_contiguous:
-            return lambda start, stop: part.take(order[start:stop], 0)
-    elif array_api_compat.is_array_api_obj(part):
-        xp = array_api_compat.array_namespace(part)
-        moved = xp.asarray(order, device=array_api_compat.device(part))
-        return lambda start, stop: xp.take(part, moved[start:stop], axis=0)
-    rows: Array = getattr(part, "iloc", part)  # pandas; sparse matrices index as NumPy does
-    return lambda start, stop: rows[order[start:stop]]

@@ -1,0 +1,192 @@
+"""The user's `data`: arrays with a row for each sample, or a source of ready batches."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import deepcopy
+from functools import cached_property
+from itertools import islice
+from math import ceil, inf, prod
+from typing import Any
+
+import array_api_compat
+import numpy as np
+from array_api_compat import is_jax_array, is_torch_array
+
+from .. import checks
+from ..arrays import Array
+
+Batch = tuple[Any, ...]
+Pieces = Iterator[tuple[Batch, int]]
+"""Batches, each with the number of its rows."""
+Gatherer = Callable[[int, int], Array]
+
+# So many of a loader's batches are kept as a sample.
+_KEPT = 8
+
+
+def dataset(data: Any) -> "Dataset":
+    if isinstance(data, tuple | list):
+        return Loader(data) if data and all(map(_is_batch, data)) else Table(data)
+    if isinstance(data, Iterable) and not (
+        hasattr(data, "shape") or isinstance(data, Mapping | str)
+    ):
+        return Loader(data)
+    return Table([data])
+
+
+def _is_batch(item: Any) -> bool:
+    """Whether an item of a list is a batch of several arrays, and not the rows of one array."""
+    if not isinstance(item, tuple | list):
+        return isinstance(item, Mapping)
+    shapes = [getattr(part, "shape", ()) for part in item]
+    return bool(item) and all(shapes) and (type(item) is tuple or len(set(shapes)) > 1)
+
+
+class Table:
+    """Arrays, from which any rows can be gathered."""
+
+    largest_panel = inf
+
+    def __init__(self, parts: Iterable[Any]) -> None:
+        self.parts: Batch = tuple(map(_by_rows, parts))
+        if not self.parts or not all(getattr(part, "shape", None) for part in self.parts):
+            raise TypeError(
+                "`data` must be a tuple of arrays with a row for each sample, or a source of "
+                "batches such as a DataLoader."
+            )
+        lengths = [part.shape[0] for part in self.parts]
+        if len(set(lengths)) > 1 or not lengths[0]:
+            raise ValueError(
+                f"The arrays in `data` must have the same number of rows, at least 1: {lengths}."
+            )
+        self.rows = self.sampled = int(lengths[0])
+        self.is_taped = any(is_torch_array(part) or is_jax_array(part) for part in self.parts)
+        """Whether `fun` is likely to run under automatic differentiation."""
+        self.entries = sum(prod(part.shape) for part in self.parts)
+
+    @cached_property
+    def take(self) -> Callable[[int, int], Batch]:
+        """A stretch of the rows in a fixed random order, as data are often sorted."""
+        return self._in_order(np.random.default_rng(0).permutation(self.rows))
+
+    def _in_order(self, order: np.ndarray) -> Callable[[int, int], Batch]:
+        gatherers = [_gatherer(part, order) for part in self.parts]
+        return lambda start, stop: tuple([gather(start, stop) for gather in gatherers])
+
+    def pieces(self, size: int, panel: int) -> Pieces:
+        """All the rows, or the first `panel`. The sizes are even: a loss may fail on a lone row."""
+        rows = panel or self.rows
+        count = ceil(rows / size)
+        for k in range(count):
+            start, stop = k * rows // count, (k + 1) * rows // count
+            yield self.take(start, stop), stop - start
+
+    def deal(self, size: int, position: int, shuffle: Callable[[int], np.ndarray]) -> Pieces:
+        """An epoch's batches, from a `position` among its rows."""
+        take = self._in_order(shuffle(self.rows))
+        for start in range(position, self.rows, size):
+            stop = min(start + size, self.rows)
+            yield take(start, stop), stop - start
+
+
+class Loader:
+    """Anything that gives batches each time that it is iterated over."""
+
+    def __init__(self, source: Iterable[Any]) -> None:
+        if isinstance(source, Iterator):
+            raise TypeError(
+                f"`data` is a {type(source).__name__}, which can be read only once. Give something "
+                "that starts again for each epoch, such as a DataLoader or a list of batches."
+            )
+        self.source, self.parts = source, (self,)
+        self.openings = 0
+        self._kept = [(deepcopy(batch), rows) for batch, rows in islice(self._open(), _KEPT)]
+        if not self._kept:
+            raise ValueError("`data` gives no batches.")
+        self.size = self._kept[0][1]
+        self.largest_panel = sum(rows for _, rows in self._kept)
+        self._even = [batch for batch, rows in self._kept if rows == self.size]
+        self.sampled = self.size // 2 * 2 * len(self._even)
+
+    def _open(self) -> Pieces:
+        self.openings += 1
+        for item in self.source:
+            batch = tuple(item) if isinstance(item, tuple | list) else (item,)
+            yield batch, _rows_of(batch) or 1
+
+    @cached_property
+    def rows(self) -> int:
+        """As counted in the first whole pass."""
+        return sum(rows for _, rows in self._open())
+
+    def take(self, start: int, stop: int) -> Batch:
+        """Rows from within one of the batches that are kept."""
+        k, first = divmod(start, self.size // 2 * 2)
+        return _sliced(self._even[k], slice(first, first + stop - start))
+
+    def pieces(self, size: int, panel: int) -> Pieces:
+        """A whole pass, or the first batches up to `panel` rows."""
+        total = 0
+        for batch, rows in self._kept if panel else self._open():
+            yield deepcopy(batch) if panel else batch, rows
+            if 0 < panel <= (total := total + rows):
+                return
+        if not panel:
+            vars(self).setdefault("rows", total)
+
+    def deal(self, size: int, position: int, shuffle: Callable[[int], np.ndarray]) -> Pieces:
+        """As `Table.deal`. A loader's workers serve one pass, so another pass means a new start."""
+        while True:
+            passed, opening = 0, self.openings + 1
+            for batch, rows in self._open():
+                if (passed := passed + rows) > position:
+                    position = passed
+                    yield batch, rows
+                    if self.openings > opening:
+                        break
+            else:
+                if not passed:
+                    raise ValueError("`data` gives no batches when it is iterated over again.")
+                position = 0  # this pass was shorter than the first
+
+
+Dataset = Table | Loader
+
+
+def _rows_of(part: Any) -> int:
+    """The length of the first array in a batch, or zero."""
+    if isinstance(part, tuple | list | Mapping):
+        items = part.values() if isinstance(part, Mapping) else part
+        return next(filter(None, map(_rows_of, items)), 0)
+    return int(part.shape[0]) if getattr(part, "shape", None) else 0
+
+
+def _sliced(part: Any, rows: slice) -> Any:
+    if isinstance(part, Mapping):
+        return {key: _sliced(item, rows) for key, item in part.items()}
+    if isinstance(part, tuple | list) and _rows_of(part):
+        return tuple(_sliced(item, rows) for item in part)
+    return deepcopy(part[rows])
+
+
+def _by_rows(part: Any) -> Any:
+    """`part` in a form whose rows are quick to take. Among sparse formats, only CSR is one."""
+    if isinstance(part, list):
+        return checks.stacked(part)
+    return part.tocsr() if hasattr(part, "tocsr") else part
+
+
+def _gatherer(part: Array, order: np.ndarray) -> Gatherer:
+    """A function that copies a stretch of `order` out of `part`, on the device that holds it."""
+    if isinstance(part, np.ndarray):
+        part = np.asarray(part) if isinstance(part, np.memmap) else part  # type: ignore[assignment, unused-ignore]
+        # `take` is the quicker, but first copies the whole of an array with any other layout.
+        if part.flags.c_contiguous:
+            return lambda start, stop: part.take(order[start:stop], 0)
+    elif array_api_compat.is_array_api_obj(part):
+        xp = array_api_compat.array_namespace(part)
+        moved = xp.asarray(order, device=array_api_compat.device(part))
+        if is_torch_array(part):  # `xp.take` would look for negative indices each time
+            return lambda start, stop: part.index_select(0, moved[start:stop])  # type: ignore[attr-defined]
+        return lambda start, stop: xp.take(part, moved[start:stop], axis=0)
+    rows: Array = getattr(part, "iloc", part)  # pandas; sparse matrices index as NumPy does
+    return lambda start, stop: rows[order[start:stop]]
