@@ -53,8 +53,10 @@ class JaxForm(Form):
     ) -> Functions:
         function = self._traceable(given.fun, args)
         ways = derivatives.JACOBIAN if spec.residuals else derivatives.GRADIENT
+        joint = Derivative(function, ways)
+        # Code for the value alone would take longer to compile than it saves.
         functions = self.adapt(given, spec.residuals)._replace(
-            fun=Derivative(function, ways), jac=True, value=Derivative(function, derivatives.VALUE)
+            fun=joint, jac=True, value=lambda *args: joint(*args)[0]
         )
         if order < 2:
             return functions

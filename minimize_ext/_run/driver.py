@@ -107,7 +107,7 @@ class Run:
             self._final = solver.snapshot()  # `finish` may leave the course of the run
             # A traceback would tie the solver's vectors into a cycle that outlives the run.
             ended = stop.with_traceback(None)
-            if ended.cause is Cause.CONVERGED:
+            if ended.cause in (Cause.CONVERGED, Cause.STALLED):
                 ended = unless_dead(solver, ended, termination.monitor.start_f)
             ended = solver.finish(ended)
             if ended.cause in (Cause.STALLED, Cause.BAD_GRADIENT):

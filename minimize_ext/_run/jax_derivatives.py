@@ -64,7 +64,6 @@ def _matrix(gradient: Way, f: Function, x: Any) -> Any:
     return jax.jacfwd(lambda x: gradient(f, x)[1])(x)
 
 
-VALUE = (_value,)
 GRADIENT = with_gradient, with_forward_gradient
 JACOBIAN = with_columns, with_rows
 """Forward mode suits many residuals, but cannot follow a `custom_vjp`."""

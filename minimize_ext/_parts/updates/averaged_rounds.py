@@ -77,7 +77,7 @@ class AveragedRounds(Unchecked):
     top_rate: float = stored("top_rate", 0.0)
     """The highest rate at which a round, or a single step, has gained."""
     safe_rate: float = stored("safe_rate", inf)
-    """Well below any that has killed variables."""
+    """Well below the last that killed variables. It recovers while none die."""
     round_length: int = stored("round_length", WINDOW)
     began: int = stored("began", 0)
     """The steps before this round."""
@@ -118,7 +118,8 @@ class AveragedRounds(Unchecked):
             return not batches.position and taken >= max(_IDLE_SHARE * self.began, WINDOW)
         if batches.position:
             return taken >= self.round_length
-        return taken >= (WINDOW if self.scatter else 1)
+        # The few steps that are left of an epoch would say little.
+        return taken >= (WINDOW if self.scatter else min(WINDOW, batches.steps_per_epoch()))
 
     def review(self, batches: MiniBatches) -> Outcome:
         if not self.rate:
@@ -239,6 +240,8 @@ class AveragedRounds(Unchecked):
         if mean.slope > noise or not gap <= _WIDE_GAP * gain + noise or dead > _WEAKENED:
             self.rate /= _FACTOR  # the round overshot, or its mean is mostly noise
         elif is_steep and gap <= _NARROW_GAP * gain:
+            if dead <= 0 and self.safe_rate <= self.rate:
+                self.safe_rate = self.rate * _FACTOR**0.5
             self.rate = min(self.rate * _FACTOR, max(self.rate, self.safe_rate))
 
     def _undo_round(self, wild: bool) -> None:

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import deepcopy
 from functools import cached_property
-from itertools import islice
-from math import ceil, inf, prod
+from itertools import islice, pairwise
+from math import inf, prod
 from typing import Any
 
 import array_api_compat
@@ -73,11 +73,12 @@ class Table:
         return lambda start, stop: tuple([gather(start, stop) for gather in gatherers])
 
     def pieces(self, size: int, panel: int) -> Pieces:
-        """All the rows, or the first `panel`. The sizes are even: a loss may fail on a lone row."""
+        """All the rows, or the first `panel`. JAX compiles for each size, so most are `size`."""
         rows = panel or self.rows
-        count = ceil(rows / size)
-        for k in range(count):
-            start, stop = k * rows // count, (k + 1) * rows // count
+        cuts = [*range(0, rows, size), rows]
+        if rows % size == 1 and rows > 1:  # a loss may fail on a lone row
+            cuts[-2] -= size // 2
+        for start, stop in pairwise(cuts):
             yield self.take(start, stop), stop - start
 
     def deal(self, size: int, position: int, shuffle: Callable[[int], np.ndarray]) -> Pieces:
@@ -128,7 +129,8 @@ class Loader:
         total = 0
         for batch, rows in self._kept if panel else self._open():
             yield deepcopy(batch) if panel else batch, rows
-            if 0 < panel <= (total := total + rows):
+            total += rows
+            if 0 < panel <= total:
                 return
         if not panel:
             vars(self).setdefault("rows", total)
@@ -182,6 +184,8 @@ def _gatherer(part: Array, order: np.ndarray) -> Gatherer:
         # `take` is the quicker, but first copies the whole of an array with any other layout.
         if part.flags.c_contiguous:
             return lambda start, stop: part.take(order[start:stop], 0)
+    elif is_jax_array(part):  # where a slice of indices would cost more than the gathering
+        return lambda start, stop: part.take(order[start:stop], 0, mode="clip")  # type: ignore[attr-defined]
     elif array_api_compat.is_array_api_obj(part):
         xp = array_api_compat.array_namespace(part)
         moved = xp.asarray(order, device=array_api_compat.device(part))

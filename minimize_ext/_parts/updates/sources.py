@@ -76,13 +76,13 @@ class MiniBatches(Stateful):
         data = self.data
         if isinstance(data, Loader):
             return Chunks(problem, data, data.size, data.size // 2, chosen=True, large=True)
-        batch_size = self.size()
-        size = given or max((_TAPED_BATCHES if data.is_taped else _BATCHES) * batch_size, _BATCHES)
+        batch_size, taped = self.size(), data.is_taped or problem.objective.alone is not None
+        size = given or max((_TAPED_BATCHES if taped else _BATCHES) * batch_size, _BATCHES)
         if size >= data.rows:
             return None
         half, large = (
             min(max(batch_size, 8), int(size) // 2),
-            data.is_taped and data.entries > _LARGE,
+            taped and data.entries > _LARGE,
         )
         return Chunks(problem, data, int(size), half, given is not None, large)
 
@@ -99,9 +99,10 @@ class MiniBatches(Stateful):
         return self.rows / self.size()
 
     def panel_for(self, rows: float) -> int:
-        """The rows of a panel of so many, or 0 where it cannot be had or would save little."""
+        """The whole batches in so many rows, or 0 where such a panel cannot be had or saves little."""
         possible = self._chunks is not None and rows <= self.data.largest_panel
-        return int(rows) if possible and 2 * rows <= self.rows else 0
+        size = self.size()
+        return max(int(rows) // size, 1) * size if possible and 2 * rows <= self.rows else 0
 
     @contextmanager
     def on_panel(self, rows: int) -> Iterator[None]:
