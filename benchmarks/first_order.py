@@ -57,7 +57,7 @@ def torch_adam(fun, x0, iterations):
 
 
 def main():
-    for n, iterations, at_least, aim in ((10, 300, 3, 8), (1_000_000, 200, 0.9, 1.5)):
+    for n, iterations, at_least, aim in ((10, 300, 3, 8), (1_000_000, 200, 1, 1.5)):
         fun, x0 = chain(n), np.random.default_rng(0).normal(size=n)
         for mode, options in MODES.items():
             ours = through_scipy(adam, fun, x0, jac=True, options={"maxiter": iterations} | options)

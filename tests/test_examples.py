@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,12 @@ PAGES = [
 ]
 
 
+def skip_without_extras(code):
+    for name in "torch", "jax":
+        if f"import {name}" in code and find_spec(name) is None:
+            pytest.skip(f"needs {name}")
+
+
 def run(arguments, folder):
     environment = os.environ | {"MPLBACKEND": "agg"}
     done = subprocess.run(
@@ -33,6 +40,7 @@ def run(arguments, folder):
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 def test_example(example, tmp_path):
+    skip_without_extras(example.read_text(encoding="utf-8"))
     assert run([example, *SMALLER.get(example.stem, [])], tmp_path)
 
 
@@ -50,7 +58,6 @@ def test_example_on_cupy(example, dtype, tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
 def test_code_in_the_manual(page, tmp_path):
     code = "\n".join(python_blocks(page))
-    if "import torch" in code:
-        pytest.importorskip("torch")
+    skip_without_extras(code)
     (tmp_path / "page.py").write_text(code, encoding="utf-8")
     run(["page.py"], tmp_path)

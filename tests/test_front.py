@@ -1,7 +1,5 @@
 """SciPy's calling convention: the forms of input, the difference options and the errors."""
 
-import subprocess
-import sys
 import warnings
 
 import numpy as np
@@ -145,18 +143,6 @@ def test_other_libraries_may_return_their_own_host_arrays(library):
         result = minimize(lambda x: convert(rosen(x)), X0, jac=jac, method=lbfgsb)
         assert type(result.x) is np.ndarray
         assert_array_equal(result.x, lbfgsb(rosen, X0, jac=jac and rosen_der).x)
-
-
-def test_a_jax_objective():
-    pytest.importorskip("jax")
-    script = """
-import jax, jax.numpy as jnp, minimize_ext
-fun = lambda x: jnp.sum((x - jnp.arange(3)) ** 2)
-for jac in (jax.grad(fun), None):
-    result = minimize_ext.minimize(fun, jnp.ones(3), jac=jac)
-    assert result.success and abs(result.x - jnp.arange(3)).max() < 1e-3, result
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)  # JAX's threads would spoil forks
 
 
 def test_a_numpy_gradient_for_a_device_x_is_explained(device):

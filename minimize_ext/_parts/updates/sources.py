@@ -99,7 +99,7 @@ class MiniBatches(Stateful):
         return self.rows / self.size()
 
     def panel_for(self, rows: float) -> int:
-        """The whole batches in so many rows, or 0 where such a panel cannot be had or saves little."""
+        """So many rows in whole batches, or 0 where such a panel cannot be had or saves little."""
         possible = self._chunks is not None and rows <= self.data.largest_panel
         size = self.size()
         return max(int(rows) // size, 1) * size if possible and 2 * rows <= self.rows else 0

@@ -1,0 +1,113 @@
+"""`data` as a source of ready batches, and a loss that is random."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from minimize_ext import adam, lbfgsb, sgd
+
+_rng = np.random.default_rng(0)
+X = _rng.normal(size=(1010, 3))
+Y = X @ [1, -2, 3] + _rng.normal(size=len(X))
+BEST, START = np.linalg.lstsq(X, Y)[0], np.zeros(3)
+
+
+class Loader:
+    """Like one with persistent workers, it serves only its latest pass."""
+
+    def __init__(self, shuffle=False):
+        self.shuffle, self.passes = shuffle, 0
+
+    def __iter__(self):
+        mine = self.passes = self.passes + 1
+        order = np.random.default_rng(mine).permutation(len(X)) if self.shuffle else range(len(X))
+        for start in range(0, len(X), 20):
+            assert self.passes == mine
+            yield X[order[start : start + 20]], Y[order[start : start + 20]]
+
+
+def total(w, X, y):
+    r = X @ w - y
+    return r @ r, 2 * r @ X
+
+
+def mean(w, X, y):
+    f, g = total(w, X, y)
+    return f / len(y), g / len(y)
+
+
+@pytest.mark.parametrize("loss", [mean, total])
+@pytest.mark.parametrize("data", [Loader(), Loader(shuffle=True), [*Loader()]])
+def test_a_loader_gives_the_answer_of_the_arrays(loss, data):
+    result = adam(loss, START, jac=True, data=data)
+    assert result.success and result.fun == pytest.approx(loss(result.x, X, Y)[0], rel=1e-12)
+    assert_allclose(result.x, BEST, atol=1e-4)
+
+
+def test_a_given_rate_takes_a_step_for_each_batch_in_order():
+    w = START
+    for batch in [*Loader()] * 2:
+        w = w - 0.05 * mean(w, *batch)[1]
+    result = sgd(mean, START, jac=True, data=Loader(), learning_rate=0.05, epochs=2)
+    assert result.nit == 102
+    assert_allclose(result.x, w, rtol=1e-12)
+
+
+def test_dicts_as_batches_of_a_size_that_fun_insists_on():
+    def fun(w, batch, factor):
+        return mean(w, batch["X"].reshape(20, 3), factor * batch["y"])
+
+    batches = [{"X": X, "y": y, "names": ["a"] * 20} for X, y in Loader()][:-1]
+    result = adam(fun, START, args=(2,), jac=True, data=batches)
+    assert_allclose(result.x, np.linalg.lstsq(X[:1000], 2 * Y[:1000])[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("rate", [None, 0.05])
+def test_a_loader_in_a_fixed_order_resumes_bit_for_bit(rate):
+    options = {"jac": True, "data": Loader(), "learning_rate": rate, "epochs": 6}
+    whole = adam(mean, START, **options)
+    for maxiter in 7, 51, 130:
+        first = adam(mean, START, maxiter=maxiter, **options)
+        assert_array_equal(adam(mean, START, resume=first, **options).x, whole.x)
+
+
+def test_unusable_loaders_are_named():
+    with pytest.raises(TypeError, match="only once"):
+        adam(mean, START, jac=True, data=iter(Loader()))
+    with pytest.raises(ValueError, match="no batches"):
+        adam(mean, START, jac=True, data=range(0))
+    with pytest.raises(ValueError, match="leave out `batch_size`"):
+        adam(mean, START, jac=True, data=Loader(), batch_size=8)
+
+
+@pytest.mark.parametrize("method", [sgd, adam])
+@pytest.mark.parametrize("batch_size", [32, len(X)])
+def test_a_random_loss_ends_at_its_noise(method, batch_size):
+    rng = np.random.default_rng(1)
+
+    def fun(w, X, y):
+        return mean(w, X, y + rng.normal(size=len(y)))
+
+    result = method(fun, START, jac=True, data=(X, Y), batch_size=batch_size)
+    assert result.success and "noise" in result.message and result.epochs < 1000
+    assert_allclose(result.x, BEST, atol=0.05)
+
+
+def test_a_random_loss_that_never_fell_is_no_success():
+    rng = np.random.default_rng(1)
+    result = sgd(
+        lambda w, X, y: (1 + rng.normal() / 100, rng.normal(size=3)), START, jac=True, data=(X, Y)
+    )
+    assert not result.success and "noise" in result.message
+
+
+def test_idle_variables_are_not_always_dead():
+    unused = lbfgsb(
+        lambda x: (1 + (x[0] - 1) ** 2, 2 * (x - 1) * (np.arange(40) == 0)),
+        np.full(40, 3.0),
+        jac=True,
+    )
+    hinge = lbfgsb(
+        lambda x: (1 + np.maximum(1 - x, 0).sum(), -1.0 * (x < 1)), np.full(40, 3.0), jac=True
+    )
+    assert unused.success and hinge.success
