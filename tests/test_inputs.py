@@ -169,11 +169,22 @@ def nearly_real(name, function):
     return lambda x: function(x) * (1 + 1e-17j)
 
 
+def as_two_rows(name, function):
+    """A complex residual is two real ones, and BLAS may round a sum of more rows differently."""
+
+    def rows(x):
+        value = nearly_real(name, function)(x)
+        return np.stack([value.real, value.imag], 1).reshape(-1, *value.shape[1:])
+
+    return rows
+
+
 @each_method()
 @pytest.mark.parametrize("derivatives", [True, False])
 def test_a_complex_value_that_is_real(method, derivatives):
     result = BOWL.solve(method, None, derivatives, nearly_real)
-    assert_array_equal(result.x, BOWL.solve(method, None, derivatives).x)
+    real = [as_two_rows] if method.spec.residuals else []
+    assert_array_equal(result.x, BOWL.solve(method, None, derivatives, *real).x)
     assert type(result.fun) is float
 
 

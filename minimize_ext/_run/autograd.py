@@ -143,7 +143,9 @@ class WithGradient:
             if _has_custom_backward(value):
                 raise NoSecondDerivative
             _differentiate_again(g, inputs, torch.ones_like(g), len(x))
-        return g if g is None or g.dtype is x.dtype else g.to(x.dtype)
+        if g is not None and (g.dtype is not x.dtype or x.ndim > 1):  # a batch has rows
+            return g.to(x.dtype).view_as(x)
+        return g
 
     def _derivative_of_constant(self, value: Any, x: torch.Tensor) -> torch.Tensor:
         """A branch of `fun` may return a constant, such as inf outside its domain."""
