@@ -33,9 +33,13 @@ def test_every_method_takes_and_returns_jax_arrays(method):
 
 
 def test_fun_is_compiled_and_not_differenced():
-    calls = []
-    result = lbfgsb(lambda x: calls.append(1) or (x**2).sum() + jnp.cosh(x).sum(), jnp.ones(50))
-    assert result.success and len(calls) <= 3 < result.nfev < 50
+    def run(maxiter):
+        calls, start = [], jnp.linspace(0, 3, 50)
+        result = lbfgsb(lambda x: calls.append(1) or jnp.cosh(x).sum(), start, maxiter=maxiter)
+        return result, len(calls)
+
+    (short, traces), (whole, as_many) = run(1), run(None)
+    assert whole.success and short.nfev < whole.nfev < 50 and traces == as_many
 
 
 def test_a_given_gradient_and_scipys_front_door():

@@ -90,7 +90,8 @@ def test_a_random_loss_ends_at_its_noise(method, batch_size):
 
     result = method(fun, START, jac=True, data=(X, Y), batch_size=batch_size)
     assert result.success and "noise" in result.message and result.epochs < 1000
-    assert_allclose(result.x, BEST, atol=0.05)
+    noise = np.std([fun(BEST, X, Y)[0] for _ in range(50)])
+    assert mean(result.x, X, Y)[0] - mean(BEST, X, Y)[0] < noise / 4
 
 
 def test_a_random_loss_that_never_fell_is_no_success():
@@ -111,3 +112,41 @@ def test_idle_variables_are_not_always_dead():
         lambda x: (1 + np.maximum(1 - x, 0).sum(), -1.0 * (x < 1)), np.full(40, 3.0), jac=True
     )
     assert unused.success and hinge.success
+
+
+def test_a_flat_convex_minimum_is_not_dead_and_an_exact_one_is_not_probed_at_zero():
+    def one_sided(x):
+        return 1 + np.maximum(x, 0) @ x, 2 * np.maximum(x, 0)
+
+    def positive(x):
+        assert x.min() > 0
+        return (x - np.log(x)).sum(), 1 - 1 / x
+
+    assert lbfgsb(one_sided, np.linspace(-3, 0.1, 30), jac=True).success
+    assert lbfgsb(positive, np.ones(30), jac=True, gtol=1e-8).success
+
+
+@pytest.mark.parametrize(("size", "extra"), [(3, ()), (20, (2.0,))])
+def test_a_sum_is_known_in_tiny_batches_and_beside_a_number(size, extra):
+    batches = [(X[k : k + size], Y[k : k + size], *extra) for k in range(0, len(X), size)]
+    result = sgd(lambda w, X, y, *_: total(w, X, y), START, jac=True, data=batches, epochs=0)
+    assert result.fun == pytest.approx(Y @ Y)
+
+
+def test_a_crawl_under_noise_is_no_success():
+    rng, units = np.random.default_rng(1), np.array([1, 1, 0.01])
+
+    def fun(w, X, y):
+        return mean(w, X * units, y + rng.normal(size=len(y)))
+
+    result = sgd(fun, START, jac=True, data=(X, Y))
+    assert result.x[2] < 0.9 * BEST[2] / 0.01
+    assert not result.success and "no minimum" in result.message
+
+
+def test_a_tuned_run_resumes_from_any_call():
+    options = {"jac": True, "data": (X, Y), "batch_size": 16, "chunk_size": 64, "epochs": 4}
+    whole = adam(mean, START, **options)
+    for maxfev in range(2, whole.nfev):
+        first = adam(mean, START, maxfev=maxfev, **options)
+        assert_array_equal(adam(mean, START, resume=first, maxfev=np.inf, **options).x, whole.x)

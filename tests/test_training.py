@@ -133,3 +133,23 @@ def test_less_usual_operations_in_every_method(method, case):
 def test_inference_mode_is_named():
     with torch.inference_mode(), pytest.raises(RuntimeError, match="inference_mode"):
         lbfgsb(lambda x: (x**2).sum(), torch.ones(2))
+
+
+def test_at_a_given_rate_only_steps_change_the_buffers():
+    batches = [*zip(*(part[:256].split(32) for part in DATA), strict=True)]
+    ours, theirs = network(1, nn.BatchNorm1d(64)), network(1, nn.BatchNorm1d(64))
+    sgd(loss, ours, data=batches, learning_rate=0.1, epochs=2)
+    optimiser = torch.optim.SGD(theirs.parameters(), lr=0.1)
+    for batch in batches * 2:
+        optimiser.zero_grad()
+        loss(theirs, *batch).backward()
+        optimiser.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-4, rtol=0)
+
+
+def test_a_list_of_batches_whose_tensors_have_one_shape():
+    batches = [[part, part] for part in DATA[0][:128].split(32)]
+    result = adam(
+        lambda m, x, y: (m(x) - y).square().mean(), nn.Linear(64, 64), data=batches, epochs=2
+    )
+    assert result.nit == 8

@@ -6,6 +6,7 @@ real part followed by its imaginary part. The user's functions get views of it.
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from math import isfinite, nan, prod
 from typing import Any, NamedTuple
@@ -86,6 +87,15 @@ def _flatten_array(x0: Any, xp: Any) -> tuple[Leaf | None, Array]:
         return _leaf("", x, 0), start_vector(_entries(x), xp)
 
 
+def _mapped(visit: Callable[[Any, str], Leaf], node: Any, path: str) -> Any:
+    if isinstance(node, Mapping):
+        return {key: _mapped(visit, item, f"{path}[{key!r}]") for key, item in node.items()}
+    if _is_branch(node):
+        items = (_mapped(visit, item, f"{path}[{k}]") for k, item in enumerate(node))
+        return Items(items, type(node))
+    return visit(node, path)
+
+
 def _flatten_tree(x0: Any, xp: Any) -> tuple[Any, Array, list[Any]]:
     """Also gives the leaves as they came."""
     given: list[Any] = []
@@ -95,10 +105,6 @@ def _flatten_tree(x0: Any, xp: Any) -> tuple[Any, Array, list[Any]]:
 
     def visit(node: Any, path: str) -> Any:
         nonlocal size
-        if isinstance(node, Mapping):
-            return {key: visit(item, f"{path}[{key!r}]") for key, item in node.items()}
-        if _is_branch(node):
-            return Items((visit(item, f"{path}[{k}]") for k, item in enumerate(node)), type(node))
         given.append(node)
         arrays.append(array := start_array(node, f"x0{path}"))
         leaf, typed = _leaf(path, array, size), node if is_foreign(node) else array
@@ -112,7 +118,7 @@ def _flatten_tree(x0: Any, xp: Any) -> tuple[Any, Array, list[Any]]:
         size = leaf.stop
         return leaf
 
-    tree = visit(x0, "")
+    tree = _mapped(visit, x0, "")
     foreign = [array for array in arrays if is_foreign(array)]
     if len({(library_of(array), str(device(array))) for array in foreign}) > 1:
         raise TypeError("The arrays in `x0` must all be of one library, and on one device.")
@@ -193,6 +199,10 @@ class Form:
 
     def load(self, x: Array) -> None:
         """Leave `x` in the user's object, if that is changed in place."""
+
+    def aside(self) -> AbstractContextManager[Any]:
+        """A block in which calls leave no trace in that object."""
+        return nullcontext()
 
     def call(self, function: Callable[..., Any], x: Array, *args: Any) -> Any:
         return function(self.unpack(x), *args)

@@ -1,6 +1,7 @@
 """A `torch.nn.Module` as the variables."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -42,6 +43,16 @@ class ModuleForm(Form):
         for tensor, leaf, piece in zip(self.tensors, self.leaves, pieces, strict=True):
             tensor.data.copy_((from_pairs(piece) if leaf.is_complex else piece).view(leaf.shape))
         torch.clear_autocast_cache()  # which holds the weights as they were
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        before = {name: buffer.clone() for name, buffer in self.module.named_buffers()}
+        try:
+            yield
+        finally:
+            for name, buffer in self.module.named_buffers():
+                if name in before and buffer.shape == before[name].shape:  # a cache may have grown
+                    buffer.data.copy_(before[name])
 
     def call(self, function: Callable[..., Any], x: Array, *args: Any) -> Any:
         self.load(x)

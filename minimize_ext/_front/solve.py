@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
+from time import monotonic
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,10 +61,9 @@ def solve(
     functions = _drop_unused(spec, Functions(*resolve_jac(fun, jac), hess, hessp))
     args = args if isinstance(args, tuple) else (args,)
     call = _Call(solver_type, functions, x0, args, bounds, constraints, callback, given, saved)
-    try:
-        result = _run(call, *options, order=2, spent=0)
-    except NoSecondDerivative as lack:
-        result = _run(call, *options, order=1, spent=lack.calls)
+    outcome = _run(call, *options, None)
+    result = _run(call, *options, outcome) if isinstance(outcome, _Spent) else outcome
+    assert not isinstance(result, _Spent)
     if options[0].disp:
         print_summary(result)
     return result
@@ -81,18 +81,25 @@ class _Call(NamedTuple):
     saved: Any
 
 
+class _Spent(NamedTuple):
+    """What a run had used up when it met an operation with no second derivative."""
+
+    nfev: int
+    nit: int
+    seconds: float
+
+
 def _run(
     call: _Call,
     options: RunOptions,
     for_objective: dict[str, Any],
     for_solver: dict[str, Any],
-    order: int,
-    spent: int,
-) -> OptimizeResult:
-    """Solve with automatic derivatives up to `order`, after `spent` calls of `fun` with more."""
+    spent: _Spent | None,
+) -> OptimizeResult | _Spent:
+    """After a run that was `spent`, only first derivatives are automatic."""
     solver_type, functions, x0, args, bounds, constraints, callback, given, saved = call
     spec, translation = solver_type.spec, Translation(x0, options.xp)
-    form, start = translation.form, translation.start
+    form, start, order = translation.form, translation.start, 2 if spent is None else 1
     bounds = flat_bounds(form, bounds)
     if form is not None:
         form.check_options(given)
@@ -125,7 +132,6 @@ def _run(
         if steering.pop("workers", None) is not None:
             for_objective["workers"] = open_workers(for_objective["workers"], space, cleanup)
         objective = _make_objective(spec, space, box, functions, args, for_objective)
-        objective.nfev = spent
         translation.charge_to(objective)
         if options.checkpoint is not None:
             from .._run.checkpoint import Checkpoint
@@ -138,6 +144,9 @@ def _run(
             problem = _complete(Problem(space, objective, box), spec, functions, constraints, form)
             solver = solver_type.suited_to(problem)(problem, solver_type.options_type(**for_solver))
             run = Run(solver, options.maxiter, options.maxfev, options.maxtime)
+            if spent is not None and not saved:
+                objective.nfev = spent.nfev
+                run.go_on_from(spent.nit, spent.seconds)
             labels = label_run(solver, constraints, steering)
             if form is not None:
                 labels["form"] = str(form)
@@ -153,9 +162,8 @@ def _run(
                 if options.checkpoint is not None:
                     cleanup.enter_context(checkpoint.keeping(run, labels))
                 result = make_result(run, run.drive(start, observers))
-            except NoSecondDerivative as lack:
-                lack.calls = objective.nfev
-                raise
+            except NoSecondDerivative:
+                return _Spent(objective.nfev, run.nit, monotonic() - run.began)
             vars(result)[SNAPSHOT] = labels | run.snapshot()
             if split is not None:
                 split.convert(result)

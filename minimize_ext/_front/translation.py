@@ -7,7 +7,7 @@ from array_api_compat import is_torch_array
 from scipy.optimize import OptimizeResult
 
 from .._parts.arrays import Array, on_device_of
-from .._parts.problem import Objective
+from .._run.objective import CountedObjective
 from .._solvers.solver import Spec
 from .form import flatten
 from .functions import Functions
@@ -53,12 +53,13 @@ class Translation:
         self.start[0], functions = tensors.for_solver(self.start[0], functions)
         return functions
 
-    def charge_to(self, objective: Objective) -> None:
-        """Tell `objective` of the calls that derivatives take, and of half precision."""
+    def charge_to(self, objective: CountedObjective) -> None:
+        """Tell `objective` of the calls that derivatives take, of half precision and of buffers."""
         if self._tensors is not None:
             self._tensors.charge_to(objective)
-        if self.form is not None and self.form.rounding:
+        if self.form is not None:
             objective.coarsen(self.form.rounding)
+            objective.aside = self.form.aside
 
     def convert(self, result: OptimizeResult) -> None:
         if self._tensors is not None:

@@ -77,8 +77,11 @@ class Objective(Protocol):
         a copy of `x` to give away, if the caller has one.
         """
 
-    def use_data(self, data: tuple[Any, ...], combine: Combine | None) -> None:
-        """Put `data` before the user's `args` from here on, in chunks if there is `combine`."""
+    def use_data(self, data: tuple[Any, ...], combine: Combine | None, aside: bool) -> None:
+        """Put `data` before the user's `args` from here on, in chunks if there is `combine`.
+
+        With `aside`, calls on all the data leave no trace in a module's buffers.
+        """
 
     def borrow_with(
         self, first: tuple[Any, ...], x: Array, spare: Array | None

@@ -168,6 +168,11 @@ class Run:
         saved["nit"], saved["seconds"], saved["x0"] = self.nit, monotonic() - self.began, self.x0
         return saved
 
+    def go_on_from(self, nit: int, seconds: float) -> None:
+        """Count the iterations and the time of an earlier run."""
+        self.nit, self.began = nit, self.began - seconds
+        self.objective.limit(self.objective.maxfev, self.objective.deadline - seconds)
+
     def restore(self, saved: Mapping[str, Any]) -> list[Array]:
         """Go back to a snapshot, and return the `start` to drive from."""
         space = self.solver.space
@@ -177,7 +182,5 @@ class Run:
         for name, part in self.objective.measurements.items():  # `jac` may have come or gone
             part.restore(saved["measurements"].get(name, {}), space)
         self.solver.restore(saved["solver"], space)
-        self.nit = saved["nit"]
-        self.began -= saved["seconds"]
-        self.objective.limit(self.objective.maxfev, self.objective.deadline - saved["seconds"])
+        self.go_on_from(saved["nit"], saved["seconds"])
         return [] if saved["x0"] is None else [space.copy(space.asarray(saved["x0"]))]

@@ -12,6 +12,9 @@ import numpy as np
 from .complex_pairs import to_pairs
 from .returns import refuse_odd_value, untraceable
 
+# So many traces must agree for `fun` to be compiled. One tossed coin passes once in 128 times.
+_TRACES = 8
+
 Function = Callable[..., Any]
 Way = Callable[..., Any]
 """`way(f, x, *vectors)` takes a derivative of the function `f` of x alone."""
@@ -49,9 +52,8 @@ def with_forward_gradient(f: Function, x: Any) -> tuple[Any, Any]:
     """A pass for each variable, for loops of unknown length, which reverse mode cannot follow."""
 
     def slope(k: Any) -> Any:
-        return jax.jvp(partial(_scalar, f), (x,), (jnp.zeros_like(x).at[k].set(1),), has_aux=True)[
-            1
-        ]
+        axis = jnp.zeros_like(x).at[k].set(1)
+        return jax.jvp(partial(_scalar, f), (x,), (axis,), has_aux=True)[1]
 
     return f(x), jax.lax.map(slope, jnp.arange(len(x)))
 
@@ -159,14 +161,19 @@ def _on_host(found: Any) -> Any:
 
 
 def _is_random(function: Function, *inputs: Any) -> bool:
-    """Whether two traces differ. Compiling would then freeze the numbers that one of them drew."""
+    """Whether traces differ. Compiling would then freeze the numbers that one of them drew."""
 
     def run(*inputs: Any) -> Any:
         with jax.ensure_compile_time_eval():  # so a key that `fun` splits and keeps is a real one
             return function(*inputs)
 
     with suppress(Exception):  # what cannot be traced cannot be compiled either
-        first, second = (jax.make_jaxpr(partial(run))(*inputs) for _ in range(2))
-        pairs = zip(first.consts, second.consts, strict=False)
-        return str(first) != str(second) or not all(a is b or (a == b).all() for a, b in pairs)
+        # Each is a new function, or JAX would reuse its first trace.
+        traces = (jax.make_jaxpr(partial(run))(*inputs) for _ in range(_TRACES))
+        first = next(traces)
+        text = str(first)
+        for other in traces:
+            pairs = zip(first.consts, other.consts, strict=False)
+            if text != str(other) or not all(a is b or (a == b).all() for a, b in pairs):
+                return True
     return False

@@ -169,7 +169,7 @@ def _first_order(solver: Tree, old: Tree) -> Tree:
         if "mean" in sampling:
             new["batch_policy"] |= _kept(
                 sampling, "reviewed_x>base_x reviewed_f>base_f reviewed_at>began"
-            )
+            ) | {"is_stale": not sampling["rate"]}
         reviewed = _kept(sampling, "reviewed_x reviewed_f reviewed_g reviewed_at")
         new["batches"] = solver["batches"] | reviewed
     return new

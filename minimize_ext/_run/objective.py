@@ -2,6 +2,7 @@
 
 import contextvars
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from math import inf, isfinite, nan
 from time import monotonic
@@ -55,6 +56,8 @@ class CountedObjective(Stateful):
     """Whether `fun` returns many values."""
     differences: Differences | None = None
     alone: Callable[..., Any] | None = None
+    aside: Callable[[], AbstractContextManager[Any]] = nullcontext
+    """A block in which calls of `fun` leave no trace in the user's object."""
     _joint: tuple[Array, Array] | None = None
 
     def __init__(
@@ -180,9 +183,10 @@ class CountedObjective(Stateful):
             g = call(jac, self._copy(x), *args) if args else call(jac, self._copy(x))
         return f, g if self._holds(g) else self._as_gradient(g)
 
-    def use_data(self, data: tuple[Any, ...], combine: Combine | None) -> None:
+    def use_data(self, data: tuple[Any, ...], combine: Combine | None, aside: bool) -> None:
         self._own_args, self.args = self.args, (*data, *self.args)
-        if combine is not None:
+        self.aside = self.aside if aside else nullcontext
+        if combine is not None or self.aside is not nullcontext:
             # A cycle would keep the data and the vectors alive after the run.
             self.call = partial(type(self)._call_in_chunks, proxy(self), self.call, data, combine)
 
@@ -190,7 +194,7 @@ class CountedObjective(Stateful):
         self,
         call: Callable[..., Any],
         data: tuple[Any, ...],
-        combine: Combine,
+        combine: Combine | None,
         function: Callable[..., Any],
         /,
         *args: Any,
@@ -221,9 +225,10 @@ class CountedObjective(Stateful):
                 return [f, self._nan_gradient()]
             return [f, g if self._holds(g) else self._as_gradient(g)]
 
-        outputs = combine(evaluate, function is not self.jac)
-        if outputs is None:
-            return call(function, *args)
+        with self.aside():
+            outputs = combine(evaluate, function is not self.jac) if combine else None
+            if outputs is None:
+                return call(function, *args)
         return tuple(outputs) if joint else outputs[0]
 
     def borrow_with(

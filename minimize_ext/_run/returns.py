@@ -18,9 +18,6 @@ GPU_ADVICE = (
 class NoSecondDerivative(Exception):
     """An operation in `fun` can be differentiated only once, so differences must do the rest."""
 
-    calls = 0
-    """Those of `fun` until that came out."""
-
 
 def untraceable(tool: str, library: str, ways_out: str) -> TypeError:
     return TypeError(

@@ -120,7 +120,12 @@ class FirstOrder(Solver):
         self.on_whole = checked = self.checked_policy(options)
         if options.data is not None:
             self.batches = MiniBatches(
-                problem, options.data, options.batch_size, options.chunk_size, self.randomness
+                problem,
+                options.data,
+                options.batch_size,
+                options.chunk_size,
+                self.randomness,
+                checked is None,
             )
             self.is_sampling = True
         source = self.batches or WholeObjective(self.objective)
@@ -215,7 +220,7 @@ class FirstOrder(Solver):
         if policy is not None and not policy.exhausted and policy.is_review_due(batches):
             self._catch_up()
             report, self.x, self.f, self.g = policy.review(batches)  # type: ignore[assignment]
-            if not policy.panel:
+            if self.g is not None:  # which is then that of all the data
                 self._measure_gradient()
             return report
         if self.epochs is not None and batches.epoch >= self.epochs:

@@ -1,5 +1,6 @@
 """The policy that finds a learning rate for mini-batches."""
 
+from enum import Enum
 from functools import cached_property
 from math import inf, isfinite, nan
 from typing import NamedTuple
@@ -51,6 +52,18 @@ def blend(op: Space, mean: Array, x: Array, share: Scalar) -> None:
     mean += (x - mean) * share
 
 
+class Round(Enum):
+    """How the mean of a round compares with the base. The last three are undone."""
+
+    GAINED = "lower"
+    LEVEL = "on the plateau of the start"
+    UNCLEAR = "within the scatter"
+    SLIPPED = "a little higher, but only on a panel"
+    WORSE = "higher"
+    WILD = "above the start, or not finite"
+    DEADLY = "many variables have stopped affecting f"
+
+
 class Reading(NamedTuple):
     """What a review finds at a point."""
 
@@ -89,8 +102,12 @@ class AveragedRounds(Unchecked):
     base_live: float = stored("base_live", 0.0)
     scatter: float = stored("scatter", 0.0)
     """How far two values at one point differ, as under dropout."""
+    is_stale: bool = stored("is_stale", True)
+    """Whether the base has yet to be read on the present panel."""
+    in_noise: bool = stored("in_noise", False)
+    """Whether a gain on all the data has been lost in the scatter."""
     idle: int = stored("idle_rounds", 0)
-    """Zero until a gain on all the data is lost in the scatter; then one more than such rounds."""
+    """Such rounds in a row."""
 
     @cached_property
     def _blend(self) -> Rule:
@@ -98,7 +115,9 @@ class AveragedRounds(Unchecked):
 
     def begin(self, x: Array, f: float, g: Array) -> None:
         super().begin(x, f, g)
-        self.mean = self.space.copy(x)
+        batches, self.base_x, self.mean = self.source, x, self.space.copy(x)
+        rows = max(_PANEL_BATCHES * batches.size(), _PANEL_ROWS)
+        self.panel = batches.panel_for(min(rows, batches.data.largest_panel))
 
     def rate_and_weight(self, step: int) -> tuple[float, float | None]:
         # The few rows left at the end of an epoch must not count as much as a full batch.
@@ -111,10 +130,10 @@ class AveragedRounds(Unchecked):
         return inf
 
     def is_review_due(self, batches: MiniBatches) -> bool:
-        if self.diverged or not self.rate:
+        if self.diverged or self.is_stale:
             return True
         taken = self.steps - self.began
-        if self.idle:
+        if self.in_noise:
             return not batches.position and taken >= max(_IDLE_SHARE * self.began, WINDOW)
         if batches.position:
             return taken >= self.round_length
@@ -122,153 +141,162 @@ class AveragedRounds(Unchecked):
         return taken >= (WINDOW if self.scatter else min(WINDOW, batches.steps_per_epoch()))
 
     def review(self, batches: MiniBatches) -> Outcome:
-        if not self.rate:
-            return self._set_out(batches.reviewed_x)
-        kept, is_unclear = self._judge_round()
-        if self.rate * batches.steps_per_epoch() < _LEAST_REACH * self.top_rate:
-            self.exhausted = not self.scatter or self.rate < self.space.eps * self.top_rate
-        self.exhausted |= self.idle > _MOST_IDLE
-        if self.panel:
-            rows = min(self.round_length * batches.size(), batches.rows) * _PANEL_SHARE
-            rows = max(self.panel * (2 if is_unclear else 1), min(rows, batches.data.largest_panel))
-            if (panel := 0 if self.exhausted else batches.panel_for(rows)) != self.panel:
-                self.panel, self.exhausted = panel, False
-                kept = self._rebase(self.base_x)
-        return self._begin_round(kept)
-
-    def _begin_round(self, kept: Reading | None) -> Outcome:
-        batches, self.began = self.source, self.steps
-        if self.panel:
-            return BUSY, self.base_x, self.base_f, UNSET
-        if kept is not None:
+        """Each kind makes all its calls before it changes the state, so that a run can resume."""
+        on_all_data = not self.panel
+        kept = self._read_base() if self.is_stale else self._end_round()
+        self.began = self.steps
+        if on_all_data and kept is not None:
             batches.record_review(kept.x, kept.f, kept.g, self.steps)
+        if not on_all_data:
+            return BUSY, self.base_x, self.base_f, UNSET
         return BUSY, batches.reviewed_x, batches.reviewed_f, batches.reviewed_g
-
-    def _set_out(self, x: Array) -> Outcome:
-        batches = self.source
-        rows = min(max(_PANEL_BATCHES * batches.size(), _PANEL_ROWS), batches.data.largest_panel)
-        self.panel, self.base_x = batches.panel_for(rows), x
-        if not isfinite((start := self._rebase(x)).slope):
-            raise Stop(Cause.NOT_FINITE)
-        with batches.on_panel(self.panel):
-            self._find_rate(x, start.f, start.g)
-        if not self.rate and self.panel:
-            self.panel = 0
-            self._find_rate(*(start := self._rebase(x))[:3])
-        self.exhausted = not self.rate
-        return self._begin_round(start)
 
     def _read(self, x: Array) -> Reading:
         space = self.space
         with self.source.on_panel(self.panel):
             f, g = self.objective.value_and_gradient(x)
-        slope, live = space.floats(
-            *slope_at_end(space, self.base_x, x, g), space.xp.count_nonzero(g)
-        )
+        (slope,) = slope_at_end(space, self.base_x, x, g)
+        slope, live = space.floats(slope, space.xp.count_nonzero(g))
         return Reading(x, f, g, slope if isfinite(f) else nan, live)
 
     def _value(self, x: Array) -> float:
         with self.source.on_panel(self.panel):
             return self.objective.value_alone(x)
 
-    def _rebase(self, x: Array) -> Reading:
-        """Read the base on a new panel."""
-        base = self._read(x)
-        self.base_f, self.base_live = base.f, base.live
-        self._measure_scatter(base)
-        return base
-
-    def _measure_scatter(self, at: Reading) -> None:
-        precision = self.objective.precision
+    def _scatter_with(self, at: Reading) -> float:
+        """`scatter`, revised by a second value at one point."""
+        precision, old = self.objective.precision, self.scatter
         change = abs(self._value(at.x) - at.f)
         if precision > _SINGLE:
             change = max(change, precision * abs(at.f) / 4)
-        elif not (self.scatter or change > self.objective.noise(at.f)):
-            return
-        if isfinite(change):
-            self.scatter = (0.7 * (self.scatter or change) ** 2 + 0.3 * change**2) ** 0.5
+        elif not (old or change > self.objective.noise(at.f)):
+            return old
+        return (0.7 * (old or change) ** 2 + 0.3 * change**2) ** 0.5 if isfinite(change) else old
 
-    def _judge_round(self) -> tuple[Reading | None, bool]:
-        """Keep or undo it, and set the rate. Gives a new base, and whether the gain is unclear."""
-        if self.diverged:
-            self._undo_round(wild=True)
-            return None, False
-        space, f = self.space, self.base_f
-        mean = self._read(space.copy(project(space, self.mean, self.lower, self.upper)))
-        gain, fall = f - mean.f, max(self.start_f - f, 0.0)
-        dead = 1 - mean.live / max(self.base_live, 1)
-        if not isfinite(mean.slope):
-            self._undo_round(wild=True)
-            return None, False
-        if (dead - _KILLED) * abs(f) > _KILLED_PER_GAIN * max(gain, 0.0):
-            self.safe_rate = min(self.safe_rate, self.rate / _FACTOR**1.5)
-            self._undo_round(wild=True)
-            return None, False
-        if self.scatter or not self.began:  # a last layer of zeros hides dropout at the start
-            self._measure_scatter(mean)
+    def _read_base(self) -> Reading:
+        base = self._read(self.base_x)
+        if not (self.rate or isfinite(base.slope)):
+            raise Stop(Cause.NOT_FINITE)
+        scatter = self._scatter_with(base)
+        if not self.rate:
+            with self.source.on_panel(self.panel):
+                self._find_rate(base.x, base.f, base.g, scatter)
+        self.base_f, self.base_live, self.scatter, self.is_stale = base.f, base.live, scatter, False
+        if not self.rate:
+            self.exhausted = True
+            self._revise_panel(False)
+        return base
 
-        is_steep = gain > 0 and -mean.slope > gain / 2  # f still falls almost as it did
-        is_level = max(abs(self.start_f - mean.f), fall) < _PLATEAU * abs(self.start_f)
-        is_unclear, to_beat = False, mean.f
-        if is_level and not is_steep and mean.live < space.n and self.source.epoch < _PATIENCE:
-            pass
-        elif abs(gain) < 2 * self.scatter:
-            is_unclear = True
-            if not self.panel:
-                self.rate, self.idle, to_beat = self.rate / _IDLE_FACTOR, self.idle + 1, f
-        elif gain > 0:
-            self._adjust_rate(mean, gain, is_steep, dead)
-            self.exhausted = not self.scatter and gain <= _LEAST_GAIN * (self.start_f - mean.f)
-            self.idle = min(self.idle, 1)
-        elif self.panel and -gain < _CLEAR_LOSS * fall:
-            self.rate, is_unclear = self.rate / _FACTOR, True
+    def _end_round(self) -> Reading | None:
+        """Keep or undo it, and set the rate. Gives the new base, if there is one."""
+        space, mean, scatter, gap = self.space, None, self.scatter, 0.0
+        if not self.diverged:
+            mean = self._read(space.copy(project(space, self.mean, self.lower, self.upper)))
+            # A last layer of zeros hides dropout at the start. A wild value says nothing of it.
+            if (scatter or not self.began) and mean.f < max(self.start_f, self.base_f):
+                scatter = self._scatter_with(mean)
+        finding = self._judge(mean, scatter)
+        # On all the data, another pass would cost more than it tells.
+        if mean is not None and finding is Round.GAINED and (self.panel or scatter):
+            gap = self._value(self.proposal) - mean.f
+
+        self.scatter, kept = scatter, None
+        if mean is None or finding in (Round.WORSE, Round.WILD, Round.DEADLY):
+            self._undo_round(finding, mean)
         else:
-            self._undo_round(wild=not -gain < fall)
-            if self.scatter:  # the value to beat may have been a lucky one
-                self.base_f = self._value(self.base_x)
-            else:
-                self.exhausted |= -gain <= self.objective.noise(f)
-            return None, bool(self.panel) and self.source.epoch > 0
+            self._keep_round(finding, kept := mean, gap)
+        least = space.eps if scatter else _LEAST_REACH / self.source.steps_per_epoch()
+        self.exhausted |= self.rate < max(least * self.top_rate, space.tiny)
+        in_doubt = finding in (Round.UNCLEAR, Round.SLIPPED)
+        self._revise_panel(in_doubt or (finding is Round.WORSE and self.source.epoch > 0))
+        return kept
+
+    def _judge(self, mean: Reading | None, scatter: float) -> Round:
+        if mean is None or not isfinite(mean.slope):
+            return Round.WILD
+        f, start_f = self.base_f, self.start_f
+        gain, fall = f - mean.f, max(start_f - f, 0.0)
+        if (self._died(mean) - _KILLED) * abs(f) > _KILLED_PER_GAIN * max(gain, 0.0):
+            return Round.DEADLY
+        is_level = max(abs(start_f - mean.f), fall) < _PLATEAU * abs(start_f)
+        may_wait = mean.live < self.space.n and self.source.epoch < _PATIENCE
+        if is_level and may_wait and not self._is_steep(mean):
+            return Round.LEVEL
+        if abs(gain) < 2 * scatter:
+            return Round.UNCLEAR
+        if gain > 0:
+            return Round.GAINED
+        if self.panel and -gain < _CLEAR_LOSS * fall:
+            return Round.SLIPPED
+        return Round.WORSE if -gain < fall else Round.WILD
+
+    def _died(self, mean: Reading) -> float:
+        """The share of the variables that have stopped affecting f."""
+        return 1 - mean.live / max(self.base_live, 1)
+
+    def _is_steep(self, mean: Reading) -> bool:
+        """Whether f still falls almost as it did."""
+        return -2 * mean.slope > self.base_f - mean.f > 0
+
+    def _keep_round(self, finding: Round, mean: Reading, gap: float) -> None:
+        """The last iterate lies `gap` above the mean."""
+        gain, to_beat = self.base_f - mean.f, mean.f
+        if finding is Round.GAINED:
+            self.top_rate, self.idle = max(self.top_rate, self.rate), 0
+            self.exhausted = not self.scatter and gain <= _LEAST_GAIN * (self.start_f - mean.f)
+            noise, died = 2 * self.scatter, self._died(mean)
+            if mean.slope > noise or not gap <= _WIDE_GAP * gain + noise or died > _WEAKENED:
+                self.rate /= _FACTOR  # the round overshot, or its mean is mostly noise
+            elif self._is_steep(mean) and gap <= _NARROW_GAP * gain:
+                if died <= 0 and self.safe_rate <= self.rate:
+                    self.safe_rate = self.rate * _FACTOR**0.5
+                self.rate = min(self.rate * _FACTOR, max(self.rate, self.safe_rate))
+        elif finding is Round.SLIPPED:
+            self.rate /= _FACTOR
+        elif finding is Round.UNCLEAR and not self.panel:
+            self.rate, self.idle, self.in_noise = self.rate / _IDLE_FACTOR, self.idle + 1, True
+            self.exhausted, to_beat = self.idle >= _MOST_IDLE, self.base_f
         self.base_x, self.base_f, self.base_live = mean.x, to_beat, mean.live
         self.round_length = min(2 * self.round_length, self.source.rows)
-        return mean, is_unclear
 
-    def _adjust_rate(self, mean: Reading, gain: float, is_steep: bool, dead: float) -> None:
-        self.top_rate, noise = max(self.top_rate, self.rate), 2 * self.scatter
-        # On all the data, another pass would cost more than it tells.
-        gap = self._value(self.proposal) - mean.f if self.panel or noise else 0.0
-        if mean.slope > noise or not gap <= _WIDE_GAP * gain + noise or dead > _WEAKENED:
-            self.rate /= _FACTOR  # the round overshot, or its mean is mostly noise
-        elif is_steep and gap <= _NARROW_GAP * gain:
-            if dead <= 0 and self.safe_rate <= self.rate:
-                self.safe_rate = self.rate * _FACTOR**0.5
-            self.rate = min(self.rate * _FACTOR, max(self.rate, self.safe_rate))
+    def _revise_panel(self, in_doubt: bool) -> None:
+        """A panel grows with the rounds, and with doubt. Only all the data can end the rounds."""
+        if self.panel:
+            batches = self.source
+            rows = min(self.round_length * batches.size(), batches.rows) * _PANEL_SHARE
+            rows = max(self.panel * (2 if in_doubt else 1), min(rows, batches.data.largest_panel))
+            if (panel := 0 if self.exhausted else batches.panel_for(rows)) != self.panel:
+                self.panel, self.exhausted, self.is_stale = panel, False, True
 
-    def _undo_round(self, wild: bool) -> None:
-        """Go back to the base. A `wild` round lost more than the whole run had gained."""
+    def _undo_round(self, finding: Round, mean: Reading | None) -> None:
+        if finding is Round.DEADLY:
+            self.safe_rate = min(self.safe_rate, self.rate / _FACTOR**1.5)
+        elif self.scatter:
+            self.is_stale = True  # the value to beat may have been a lucky one
+        elif mean is not None:
+            self.exhausted = abs(mean.f - self.base_f) <= self.objective.noise(self.base_f)
         self.proposal = self.origin = self.base_x
         self.mean, self.diverged = self.space.copy(self.base_x), False
-        self.rate /= _FACTOR**2 if wild else _FACTOR
-        self.exhausted = self.rate < self.space.tiny
-        if wild:
-            self.stepper.clear()
-            self.round_length = WINDOW
-        else:
+        if finding is Round.WORSE:
+            self.rate /= _FACTOR
             self.stepper.halt_momentum()
+        else:
+            self.rate, self.round_length = self.rate / _FACTOR**2, WINDOW
+            self.stepper.clear()
 
-    def _find_rate(self, x: Array, f: float, g: Array) -> None:
+    def _find_rate(self, x: Array, f: float, g: Array, scatter: float) -> None:
         """Start from the rate that is best for one step. It stays zero if batches cannot help."""
         space, recipe, batches = self.space, self.stepper.recipe, self.source
         size, steepest = space.floats(space.max_abs(x), space.max_abs(g))
-        if not steepest or (batches.size() == batches.rows and not self.scatter):
+        if not steepest or (batches.size() == batches.rows and not scatter):
             return
         d = -g / (steepest if recipe.rho is None else abs(g) + space.eps * steepest)
         (slope,) = space.floats(space.dot(g, d))
         size = (size or 1.0) / REACH  # the shares below were tuned with all of it as the trial
         length = first_step_size(space.each, f, size, steepest, -slope / steepest) * steepest
         point = Ray(self.problem).search(x, f, g, d, slope, Wolfe(c2=0.5, strong=True), length)
-        if self.scatter:  # a step that seemed best must promise more than luck could give
-            length = max(point.length if point else 0.0, min(10 * self.scatter / -slope, length))
+        if scatter:  # a step that seemed best must promise more than luck could give
+            length = max(point.length if point else 0.0, min(10 * scatter / -slope, length))
         elif point is None:
             return
         else:
@@ -283,15 +311,34 @@ class AveragedRounds(Unchecked):
     def end_in_noise(self) -> Stop:
         """How a run on a random loss ends. One that has gained next to nothing may be stuck."""
         fall = self.start_f - self.base_f
-        clear = fall > max(_PLATEAU * abs(self.start_f), 10 * self.scatter)
         noise = f"`fun` varies by about {self.scatter:.1g} at one point"
-        if clear and self.idle > _MOST_IDLE and self.gtol is None:
+        if self._scaled_step_gains():
+            return Stop(
+                Cause.NOISY,
+                f"The steps gain too slowly to tell from the noise: {noise}. Yet x is no minimum. "
+                "Rescale the variables, or use `adam` or larger batches.",
+            )
+        clear = fall > max(_PLATEAU * abs(self.start_f), 10 * self.scatter)
+        if clear and self.idle >= _MOST_IDLE and self.gtol is None:
             return converged(f"No more gain can be told from the noise: {noise}.")
         return Stop(
             Cause.NOISY,
             f"No gain can be told from the noise: {noise}. Either x is about as good as that "
             "allows, or the run is stuck: try another start, larger batches or a `learning_rate`.",
         )
+
+    def _scaled_step_gains(self) -> bool:
+        """Try a step in which each slope's variance over batches stands for its curvature."""
+        space, batches = self.space, self.source
+        x, f, g = batches.reviewed_x, batches.reviewed_f, batches.reviewed_g
+        spread = sum((sample - g) ** 2 for sample in batches.sample_gradients(x, WINDOW))
+        d = -g / (spread + (space.eps * space.max_abs(g)) ** 2 + space.tiny)
+        (slope,), clear = space.floats(space.dot(g, d)), 4 * self.scatter
+        for power in range(1, 9) if slope < 0 else ():
+            trial = project(space, x + d * (4**power * clear / -slope), self.lower, self.upper)
+            if not abs(gain := f - self._value(trial)) < clear:
+                return gain > 0
+        return False
 
     def forget(self) -> None:
         self.stepper.release()
@@ -300,7 +347,7 @@ class AveragedRounds(Unchecked):
     def candidates(self, stop: Stop) -> tuple[list[Array], bool]:
         if stop.cause is Cause.CALLBACK:
             return [self.proposal], False
-        points = [self.base_x] if self.panel else []
+        points = [self.base_x] if self.began > self.source.reviewed_at else []
         if self.steps > self.began and not self.diverged:
             points.insert(0, project(self.space, self.mean, self.lower, self.upper))
         return points, True

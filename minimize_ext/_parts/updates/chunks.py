@@ -49,7 +49,7 @@ class Chunks(Stateful):
         """The mode for a loss of no known form, by whether the user chose `size` or needs it."""
         self.panel = 0
         """The rows that stand in for all, if any. The value is then an estimate."""
-        self.power, self.mode, self.first_value = None, "exact" if half > 1 else "nearest", 0.0
+        self.power, self.mode, self.first_value = None, "exact" if half else "nearest", 0.0
 
     def __call__(self, evaluate: Evaluate, valued: bool) -> Outputs | None:
         """What `evaluate` would give for all the rows, or None if it has to be given them.
@@ -94,6 +94,9 @@ class Chunks(Stateful):
         Both are done at every point, as a penalty is often zero at the start.
         """
         half, known = self.half, self.power is not None
+        if half < 2:  # which cannot be cut in two ways
+            self.power, self.mode = self._nearest_power(evaluate), "nearest"
+            return None
         powers = [_SUM, _MEAN] if self.power is None else [self.power]
         for k, start in enumerate(range(0, self.data.sampled, 2 * half)):
             start = min(start, self.data.sampled - 2 * half)
@@ -138,16 +141,20 @@ class Chunks(Stateful):
         if not (is_random or self.chosen):
             warnings.warn(_WARNINGS[mode], OptimizeWarning, stacklevel=2)
         if mode == "nearest" and self.power is None:
-            half, apart, together = self.half, 0.0, 0.0
-            for start in range(0, self.data.sampled - 2 * half + 1, 2 * half)[: 2 * _SAMPLES]:
-                for a, b in (0, half), (half, 2 * half), (0, 2 * half):
-                    (size,) = self._sizes(evaluate(self.data.take(start + a, start + b))[0])
-                    if b - a == half:
-                        apart += size
-                    else:
-                        together += size
-            self.power = _SUM if together > 0.85 * apart else _MEAN  # which gives a half
+            self.power = self._nearest_power(evaluate)
         self.mode = mode
+
+    def _nearest_power(self, evaluate: Evaluate) -> int:
+        """By whether the loss grows with its rows."""
+        half, apart, together = self.half, 0.0, 0.0
+        for start in range(0, self.data.sampled - 2 * half + 1, 2 * half)[: 2 * _SAMPLES]:
+            for a, b in (0, half), (half, 2 * half), (0, 2 * half):
+                (size,) = self._sizes(evaluate(self.data.take(start + a, start + b))[0])
+                if b - a == half:
+                    apart += size
+                else:
+                    together += size
+        return _SUM if together > 0.85 * apart else _MEAN  # which gives a half
 
     def _rounding(self, size: float) -> float:
         precision = self.objective.precision

@@ -1,7 +1,7 @@
 """The user's `data`: arrays with a row for each sample, or a source of ready batches."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from copy import deepcopy
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from copy import copy, deepcopy
 from functools import cached_property
 from itertools import islice, pairwise
 from math import inf, prod
@@ -25,7 +25,8 @@ _KEPT = 8
 
 def dataset(data: Any) -> "Dataset":
     if isinstance(data, tuple | list):
-        return Loader(data) if data and all(map(_is_batch, data)) else Table(data)
+        batches = data and all(_is_batch(item, type(data) is list) for item in data)
+        return Loader(data) if batches else Table(data)
     if isinstance(data, Iterable) and not (
         hasattr(data, "shape") or isinstance(data, Mapping | str)
     ):
@@ -33,12 +34,14 @@ def dataset(data: Any) -> "Dataset":
     return Table([data])
 
 
-def _is_batch(item: Any) -> bool:
-    """Whether an item of a list is a batch of several arrays, and not the rows of one array."""
+def _is_batch(item: Any, in_list: bool) -> bool:
+    """Whether an item of `data` is a batch of several arrays, and not the rows of one array."""
     if not isinstance(item, tuple | list):
         return isinstance(item, Mapping)
-    shapes = [getattr(part, "shape", ()) for part in item]
-    return bool(item) and all(shapes) and (type(item) is tuple or len(set(shapes)) > 1)
+    shapes = {getattr(part, "shape", ()) for part in item}
+    if type(item) is not list:
+        return any(shapes)
+    return any(shapes) and (len(shapes) > 1 or (in_list and type(item[0]) is not np.ndarray))
 
 
 class Table:
@@ -98,12 +101,12 @@ class Loader:
                 f"`data` is a {type(source).__name__}, which can be read only once. Give something "
                 "that starts again for each epoch, such as a DataLoader or a list of batches."
             )
-        self.source, self.parts = source, (self,)
+        self.source, self.parts = source, (object(),)  # a mark for calls on all the data
         self.openings = 0
-        self._kept = [(deepcopy(batch), rows) for batch, rows in islice(self._open(), _KEPT)]
+        self._kept = [(_copied(batch), rows) for batch, rows in islice(self._open(), _KEPT)]
         if not self._kept:
             raise ValueError("`data` gives no batches.")
-        self.size = self._kept[0][1]
+        self.size = max(rows for _, rows in self._kept)
         self.largest_panel = sum(rows for _, rows in self._kept)
         self._even = [batch for batch, rows in self._kept if rows == self.size]
         self.sampled = self.size // 2 * 2 * len(self._even)
@@ -122,18 +125,18 @@ class Loader:
     def take(self, start: int, stop: int) -> Batch:
         """Rows from within one of the batches that are kept."""
         k, first = divmod(start, self.size // 2 * 2)
-        return _sliced(self._even[k], slice(first, first + stop - start))
+        return _copied(self._even[k], slice(first, first + stop - start), self.size)
 
     def pieces(self, size: int, panel: int) -> Pieces:
         """A whole pass, or the first batches up to `panel` rows."""
         total = 0
         for batch, rows in self._kept if panel else self._open():
-            yield deepcopy(batch) if panel else batch, rows
+            yield _copied(batch) if panel else batch, rows
             total += rows
             if 0 < panel <= total:
                 return
         if not panel:
-            vars(self).setdefault("rows", total)
+            vars(self).setdefault("rows", total)  # which spares `rows` a pass of its own
 
     def deal(self, size: int, position: int, shuffle: Callable[[int], np.ndarray]) -> Pieces:
         """As `Table.deal`. A loader's workers serve one pass, so another pass means a new start."""
@@ -162,12 +165,20 @@ def _rows_of(part: Any) -> int:
     return int(part.shape[0]) if getattr(part, "shape", None) else 0
 
 
-def _sliced(part: Any, rows: slice) -> Any:
-    if isinstance(part, Mapping):
-        return {key: _sliced(item, rows) for key, item in part.items()}
+def _copied(part: Any, rows: slice | None = None, length: int = -1) -> Any:
+    """A batch that `fun` may overwrite, with only these `rows` of all that has this `length`."""
+    if isinstance(part, MutableMapping):
+        part = copy(part)
+        for key in [*part]:
+            part[key] = _copied(part[key], rows, length)
+        return part
     if isinstance(part, tuple | list) and _rows_of(part):
-        return tuple(_sliced(item, rows) for item in part)
-    return deepcopy(part[rows])
+        build = getattr(part, "_make", type(part))
+        return build([_copied(item, rows, length) for item in part])
+    if (len(part) if isinstance(part, tuple | list) else _rows_of(part)) == length:
+        part = part[rows]
+    # A deep copy of a tensor that is a view takes all that it is a view of.
+    return part.detach().clone() if is_torch_array(part) else deepcopy(part)
 
 
 def _by_rows(part: Any) -> Any:

@@ -38,8 +38,6 @@ class Unchecked(Policy):
     keeps_gradient = False
     exhausted = False
     """Whether batches have done all that they can."""
-    panel = 0
-    """The rows that reviews go by, if those are not all."""
 
     stepper: Stepper = stored("stepper")
     origin: Array = stored("origin")

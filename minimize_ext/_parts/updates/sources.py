@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain, islice
 from math import nan
 from typing import Any
 
@@ -55,6 +56,7 @@ class MiniBatches(Stateful):
         size: float | Schedule | None,
         chunk_size: float | None,
         randomness: Randomness,
+        textbook: bool,
     ) -> None:
         self.data = dataset(data)
         if isinstance(self.data, Loader):
@@ -67,7 +69,7 @@ class MiniBatches(Stateful):
         self._size = _BATCH_SIZE if size is None else size
         self._dealing: tuple[int, Pieces] | None = None
         self._chunks = self._make_chunks(problem, chunk_size)
-        self._objective.use_data(self.data.parts, self._chunks)
+        self._objective.use_data(self.data.parts, self._chunks, textbook)
         if self._chunks is not None:
             self._objective.measurements["chunks"] = self._chunks
 
@@ -80,10 +82,8 @@ class MiniBatches(Stateful):
         size = given or max((_TAPED_BATCHES if taped else _BATCHES) * batch_size, _BATCHES)
         if size >= data.rows:
             return None
-        half, large = (
-            min(max(batch_size, 8), int(size) // 2),
-            taped and data.entries > _LARGE,
-        )
+        half = min(max(batch_size, 8), int(size) // 2)
+        large = taped and data.entries > _LARGE
         return Chunks(problem, data, int(size), half, given is not None, large)
 
     @property
@@ -94,6 +94,13 @@ class MiniBatches(Stateful):
         """The rows in a full batch of this epoch."""
         size = self._size(self.epoch) if callable(self._size) else self._size
         return min(checks.count("batch_size", size, 1), self.rows)
+
+    def sample_gradients(self, x: Array, count: int) -> Iterator[Array]:
+        """Those of some batches, each valid until the next. The epoch goes on as if without."""
+        size, shuffle = self.size(), partial(self._randomness.shuffle, epoch=self.epoch)
+        epochs = (self.data.deal(size, 0, shuffle) for _ in range(count))
+        for batch, _ in islice(chain.from_iterable(epochs), count):
+            yield self._objective.borrow_with(batch, x, None)[1]
 
     def steps_per_epoch(self) -> float:
         return self.rows / self.size()
