@@ -1,5 +1,7 @@
 """Run by `test_jax.py`."""
 
+from dataclasses import dataclass
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -106,3 +108,28 @@ def test_mini_batches_with_eps_as_the_stabiliser():
     result = adam(lambda w, X, y: ((X @ w - y) ** 2).mean(), jnp.zeros(2), **options)
     assert result.nfev < 210
     assert_allclose(result.x, TARGET, atol=1e-2)
+
+
+@jax.tree_util.register_dataclass
+@dataclass
+class Parameters:
+    x: jax.Array
+    unused: None = None
+
+
+def test_a_registered_class_as_the_variables():
+    def fun(p):
+        return squares(p.x)
+
+    for jac in None, jax.grad(fun):
+        assert_allclose(lbfgsb(fun, Parameters(jnp.zeros(2)), jac=jac).x.x, TARGET, atol=1e-3)
+
+
+def test_a_gradient_that_cannot_be_differentiated_again():
+    def on_host(x):
+        return jax.pure_callback(lambda x: 2 * np.asarray(x), x, x)
+
+    square = jax.custom_vjp(lambda x: x * x)
+    square.defvjp(lambda x: (x * x, x), lambda x, g: (on_host(x) * g,))
+    result = minimize(lambda x: square(x - TARGET).sum(), jnp.zeros(2), method="trust-exact")
+    assert_allclose(result.x, TARGET, atol=1e-3)

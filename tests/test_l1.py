@@ -108,3 +108,16 @@ def test_variables_in_other_forms():
     assert_allclose(image.ravel(), shrunk(np.array([1, 1, 0, 0])), atol=1e-5)
     named = lbfgsb(lambda p: bowl(np.r_[p["a"], p["b"]]), {"a": 1, "b": np.ones(3)}, l1=1).x
     assert_allclose(np.r_[named["a"], named["b"]], shrunk(1), atol=1e-5)
+
+
+def test_weights_by_name_and_none_for_complex_variables():
+    def fun(p):
+        return (((p["w"] - [3, 0.5]) ** 2).sum() + (p["b"] - 0.5) ** 2) / 2
+
+    start = {"w": np.zeros(2), "b": 0.0}
+    x = lbfgsb(fun, start, l1={"w": 1}).x
+    assert_allclose([*x["w"], x["b"]], [2, 0, 0.5], atol=1e-4)
+    with pytest.raises(ValueError, match="lacks"):
+        lbfgsb(fun, start, l1={"v": 1})
+    with pytest.raises(ValueError, match="real variables"):
+        lbfgsb(lambda z: abs(z[0]), [1j], l1=1)

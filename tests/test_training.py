@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from cases import each_method
 from numpy.testing import assert_allclose
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_digits, load_wine
 
 from minimize_ext import adam, lbfgsb, sgd
 
@@ -153,3 +153,25 @@ def test_a_list_of_batches_whose_tensors_have_one_shape():
         lambda m, x, y: (m(x) - y).square().mean(), nn.Linear(64, 64), data=batches, epochs=2
     )
     assert result.nit == 8
+
+
+@pytest.mark.parametrize("after", [[nn.ReLU(), nn.Dropout(0.1)], [nn.Tanh()]], ids=str)
+def test_raw_features_neither_freeze_the_rate_nor_pass_for_convergence(after):
+    features, labels = load_wine(return_X_y=True)
+    data = torch.tensor(features).float(), torch.tensor(labels)
+
+    torch.manual_seed(0)
+    layers = nn.Linear(13, 32), *after, nn.Linear(32, 32), *after, nn.Linear(32, 3)
+    result = adam(loss, nn.Sequential(*layers), data=data, epochs=150, history=True)
+    assert not result.success and result.nit == 150 * 6  # it has stayed on batches
+    assert result.fun < 0.75 and np.nanmedian(result.history["learning_rate"]) > 5e-4  # chance is 1.09
+
+
+def test_a_loader_that_is_sorted_by_class():
+    order = DATA[1].argsort()
+    batches = [*zip(*(part[order].split(32) for part in DATA), strict=True)]
+    tuned, usual = (
+        adam(loss, network(1), data=batches, epochs=10, learning_rate=rate).fun
+        for rate in (None, 1e-3)
+    )
+    assert tuned < usual

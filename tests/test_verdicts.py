@@ -461,3 +461,13 @@ def test_gradients_from_steps_that_proved_far_off_are_no_evidence(method):
         shape, _, scale = scipy.stats.gamma.fit(waits / unit, floc=0)
         least = fun([shape, 1 / scale / unit])
         assert_reaches(method(fun, [1.0, 1], bounds=[(0, None)] * 2), least, 1e-3)
+
+
+@each_method(lambda spec: spec.gradient and not spec.residuals)
+@pytest.mark.parametrize("seed", range(4))
+def test_an_answer_with_zeros_beside_exact_entries_in_float32(method, seed):
+    rng = np.random.default_rng(seed)
+    answer = np.float32(rng.integers(-4, 5, 8) * (rng.random(8) < 0.5))
+    x0 = np.float32(np.arange(8) % 2)
+    result = method(lambda x: (((x - answer) ** 2).sum(), 2 * (x - answer)), x0, jac=True)
+    assert result.success and abs(result.x - answer).max() < 1e-3

@@ -37,12 +37,29 @@ class Leaf(NamedTuple):
 class Items(dict[int, Any]):
     """A list or a tuple in a tree, whose other branches are dicts."""
 
-    def __init__(self, items: Iterable[Any], kind: type) -> None:
+    def __init__(self, items: Iterable[Any], kind: Any) -> None:
         super().__init__(enumerate(items))
-        self.build = getattr(kind, "_make", kind)
+        self.kind = kind
+        """Its type, or for any other of JAX's nodes its structure."""
+
+    def build(self, items: list[Any]) -> Any:
+        kind = self.kind
+        return (
+            getattr(kind, "_make", kind)(items) if isinstance(kind, type) else kind.unflatten(items)
+        )
 
     def __repr__(self) -> str:
-        return f"{self.build}{[*self.values()]}"
+        return f"{self.kind}{[*self.values()]}"
+
+
+def _opened(node: Any) -> tuple[Any, Any] | None:
+    """The items and the kind of a list, a tuple, or a class that is registered with JAX."""
+    if isinstance(node, list | tuple):
+        return node, type(node)
+    if node is None or isinstance(node, Mapping) or (jax := sys.modules.get("jax")) is None:
+        return None
+    leaves, structure = jax.tree.flatten(node)
+    return None if leaves and leaves[0] is node else (leaves, structure)
 
 
 def flatten(x0: Any, xp: Any = None) -> tuple["Form | None", Array]:
@@ -72,7 +89,7 @@ def is_module(x0: Any) -> bool:
 def _is_branch(node: Any) -> bool:
     """A list of numbers or of NumPy's arrays is one array, as in SciPy."""
     if not isinstance(node, list | tuple):
-        return isinstance(node, Mapping)
+        return isinstance(node, Mapping) or _opened(node) is not None
     if {*map(type, node)} <= {float, int}:
         return False
     return any(_is_branch(item) or (is_foreign(item) and item.ndim) for item in node)
@@ -90,9 +107,9 @@ def _flatten_array(x0: Any, xp: Any) -> tuple[Leaf | None, Array]:
 def _mapped(visit: Callable[[Any, str], Leaf], node: Any, path: str) -> Any:
     if isinstance(node, Mapping):
         return {key: _mapped(visit, item, f"{path}[{key!r}]") for key, item in node.items()}
-    if _is_branch(node):
-        items = (_mapped(visit, item, f"{path}[{k}]") for k, item in enumerate(node))
-        return Items(items, type(node))
+    if _is_branch(node) and (opened := _opened(node)):
+        items, kind = opened
+        return Items((_mapped(visit, item, f"{path}[{k}]") for k, item in enumerate(items)), kind)
     return visit(node, path)
 
 
@@ -286,8 +303,8 @@ def _matched(tree: Any, value: Any, source: str, path: str = "") -> Iterator[tup
             raise TypeError(f"{source} returned {found} for x{path}, which needs numbers.")
         yield tree, value
         return
-    if type(tree) is Items and isinstance(value, list | tuple):
-        value = dict(enumerate(value))
+    if type(tree) is Items and (opened := _opened(value)):
+        value = dict(enumerate(opened[0]))
     if not isinstance(value, Mapping) or value.keys() != tree.keys():
         found = f"the keys {list(value)}" if isinstance(value, Mapping) else type(value).__name__
         wanted = "a dict with the keys" if type(tree) is dict else "a list with the indices"

@@ -1,6 +1,7 @@
-"""Bounds given as one pair for all variables, or in the form of x."""
+"""Bounds and L1 weights that are given once for all variables, or in the form of x."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from math import inf
 from numbers import Number
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import Bounds
 
+from .._parts import checks
 from .._parts.arrays import to_numpy
 from .._parts.checks import unmasked
 from .._run.complex_pairs import to_pairs
@@ -29,6 +31,29 @@ def flat_bounds(form: Form | None, bounds: Any) -> Any:
         return bounds
     lower, upper = zip(*_limits(form.tree, bounds, ""), strict=True)
     return Bounds(np.concatenate(lower), np.concatenate(upper))
+
+
+def flat_weights(form: Form, l1: Any) -> Any:
+    """The weights of an L1 term over the solver's vector. A missing key has none."""
+    if any(leaf.is_complex for leaf in form.leaves):
+        raise ValueError("`l1` needs real variables: it cannot weigh the modulus of a complex one.")
+    return np.concatenate([*_weights(form.tree, l1, "")]) if isinstance(l1, Mapping) else l1
+
+
+def _weights(tree: Any, given: Any, path: str) -> Iterator[np.ndarray]:
+    keys = list(tree) if isinstance(tree, dict) else []
+    if isinstance(given, Mapping) and (unknown := [key for key in given if key not in keys]):
+        raise ValueError(f"`l1{path}` has the keys {unknown}, which `x0{path}` lacks.")
+    for key in keys:
+        own = given.get(key, 0.0) if isinstance(given, Mapping) else given
+        yield from _weights(tree[key], own, f"{path}[{key!r}]")
+    if isinstance(tree, Leaf):
+        yield checks.converted(f"l1{path}", given, partial(_spread, tree))
+
+
+def _spread(leaf: Leaf, given: Any) -> np.ndarray:
+    numbers = np.asarray(to_numpy(given) if is_foreign(given) else given, float)
+    return np.broadcast_to(numbers, leaf.shape).ravel()
 
 
 def _is_pair(value: Any) -> bool:

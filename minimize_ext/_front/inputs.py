@@ -88,7 +88,10 @@ def start_array(x0: Any, name: str = "'x0'") -> Any:
         # NumPy would make NaN of None.
         numbers = array if array.dtype.kind in "iub" else [float(item) for item in array.flat]
     except (TypeError, ValueError) as error:
-        raise TypeError(f"{name} must hold numbers: {error}.") from None
+        raise TypeError(
+            f"{name} must hold numbers, as an array or a dict of arrays, or be a whole "
+            f"`torch.nn.Module`: {error}."
+        ) from None
     return np.asarray(numbers, float).reshape(array.shape)
 
 

@@ -22,7 +22,7 @@ from .._run.returns import NoSecondDerivative
 from .._run.workers import open_workers
 from .._solvers.solver import Solver, Spec
 from .form import Form
-from .form_bounds import flat_bounds
+from .form_bounds import flat_bounds, flat_weights
 from .functions import Functions, resolve_jac, without_gradient
 from .inputs import make_box, refuse_transposed
 from .options import RunOptions, asks_for_differences, meets_x, settle_eps, sort_options
@@ -103,6 +103,8 @@ def _run(
     bounds = flat_bounds(form, bounds)
     if form is not None:
         form.check_options(given)
+        if for_solver.get("l1") is not None:
+            for_solver = for_solver | {"l1": flat_weights(form, for_solver["l1"])}
     if for_objective:
         for_objective = for_objective.copy()
         if not (saved and "eps" in saved["options"]):  # a saved one was a step

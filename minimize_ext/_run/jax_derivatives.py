@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .complex_pairs import to_pairs
-from .returns import refuse_odd_value, untraceable
+from .returns import NoSecondDerivative, refuse_odd_value, untraceable
 
 # So many traces must agree for `fun` to be compiled. One tossed coin passes once in 128 times.
 _TRACES = 8
@@ -148,6 +148,8 @@ class Derivative:
             else:
                 self._chosen = version
                 return found
+        if self.ways in (PRODUCT, HESSIAN):  # the gradient has worked
+            raise NoSecondDerivative from error
         refuse_odd_value(function.fun(x, *rest[count:]))  # an error of its own comes first
         raise untraceable("JAX", "JAX", "`float()`, `.item()`, `math`") from error
 

@@ -3,7 +3,7 @@
 from enum import Enum
 from functools import cached_property
 from math import inf, isfinite, nan
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..arrays import Array, Scalar, Space
 from ..arrays.space import Rule
@@ -28,6 +28,13 @@ _LEAST_GAIN, _LEAST_REACH = 1e-9, 0.1
 # Only these shares of the best single step are safe for many: Adam's momentum carries a step on,
 # and a plain one is amplified along directions that curve more than the gradient's.
 _ADAM_SHARE, _PLAIN_SHARE = 0.25, 0.125
+# The search for that step starts this short, to find the nearest minimum and not a far plateau.
+_FIRST_TRIAL = 1 / 256
+# On a rugged loss, short rounds would lower the rate for a gain that does not last. So they take so
+# many steps, or this share of the run so far, and a gap of this share of f counts as none.
+_RUGGED_STEPS, _RUGGED_SHARE, _RUGGED_GAP = 48, 0.125, 0.05
+# There, a plain step's gradient is clipped at this many times its mean length over so many steps.
+_CLIP, _CLIP_MEMORY = 2.0, 20
 # A panel has at least so many batches and rows, and this share of those of a round.
 _PANEL_BATCHES, _PANEL_ROWS, _PANEL_SHARE = 4, 128, 0.12
 # A panel is believed that a round was bad, if that lost this share of the run's fall.
@@ -42,7 +49,7 @@ _KILLED, _KILLED_PER_GAIN, _WEAKENED = 0.25, 1.6, 0.15
 # are zero, the rate is held for so many epochs while f is within this share of its first value.
 _PATIENCE, _PLATEAU = 20, 0.02
 # Under noise, each round with no clear gain makes the next last this share of the run so far, and
-# lowers the rate by this factor. So many in a row end the run.
+# changes the rate by this factor. So many in a row end the run; twice as many on a rugged loss.
 _IDLE_SHARE, _IDLE_FACTOR, _MOST_IDLE = 0.5, 1.3, 4
 # The rounding error of float32. Values that are coarser than that are treated as random.
 _SINGLE = 2.0**-23
@@ -104,6 +111,11 @@ class AveragedRounds(Unchecked):
     """How far two values at one point differ, as under dropout."""
     is_stale: bool = stored("is_stale", True)
     """Whether the base has yet to be read on the present panel."""
+    is_rugged: bool = stored("is_rugged", False)
+    """Whether f has shown a kink or a concave stretch, as a network's loss does."""
+    usual_length: Scalar | None = stored("usual_length")
+    """That of a batch's gradient, where those are clipped."""
+    _clipping: Any = 1.0
     in_noise: bool = stored("in_noise", False)
     """Whether a gain on all the data has been lost in the scatter."""
     idle: int = stored("idle_rounds", 0)
@@ -121,13 +133,26 @@ class AveragedRounds(Unchecked):
 
     def rate_and_weight(self, step: int) -> tuple[float, float | None]:
         # The few rows left at the end of an epoch must not count as much as a full batch.
-        return self.rate, self.source.share
+        return self.rate, self.source.share * self._clipping
 
     def propose(self, x: Array, f: Scalar, g: Array) -> float:
+        if self.is_rugged and self.stepper.recipe.rho is None:
+            self._clip(g)
         super().propose(x, f, g)
         # Each iterate counts in proportion to its number in the round.
         self._blend(self.mean, self.proposal, 2 / (self.steps - self.began + 1))
         return inf
+
+    def _clip(self, g: Array) -> None:
+        """One steep batch can undo many epochs (Pascanu, Mikolov and Bengio 2013)."""
+        space = self.space
+        length = space.dot(g, g) ** 0.5 * self.source.share + space.tiny
+        usual = length if self.usual_length is None else self.usual_length
+        clipped = space.minimum(length, _CLIP * usual)
+        self._clipping = clipped / length
+        self.usual_length = space.maximum(
+            usual + (clipped - usual) / _CLIP_MEMORY, length * space.eps**0.5
+        )
 
     def is_review_due(self, batches: MiniBatches) -> bool:
         if self.diverged or self.is_stale:
@@ -136,7 +161,9 @@ class AveragedRounds(Unchecked):
         if self.in_noise:
             return not batches.position and taken >= max(_IDLE_SHARE * self.began, WINDOW)
         if batches.position:
-            return taken >= self.round_length
+            return taken >= self.round_length and self.round_length < batches.steps_per_epoch()
+        if self.is_rugged:
+            return taken >= max(min(self.round_length, _RUGGED_STEPS), _RUGGED_SHARE * self.began)
         # The few steps that are left of an epoch would say little.
         return taken >= (WINDOW if self.scatter else min(WINDOW, batches.steps_per_epoch()))
 
@@ -195,12 +222,13 @@ class AveragedRounds(Unchecked):
             # A last layer of zeros hides dropout at the start. A wild value says nothing of it.
             if (scatter or not self.began) and mean.f < max(self.start_f, self.base_f):
                 scatter = self._scatter_with(mean)
-        finding = self._judge(mean, scatter)
+        is_rugged = self.is_rugged or (mean is not None and self._shows_rugged(mean, scatter))
+        finding = self._judge(mean, scatter, is_rugged)
         # On all the data, another pass would cost more than it tells.
         if mean is not None and finding is Round.GAINED and (self.panel or scatter):
             gap = self._value(self.proposal) - mean.f
 
-        self.scatter, kept = scatter, None
+        self.scatter, self.is_rugged, kept = scatter, is_rugged, None
         if mean is None or finding in (Round.WORSE, Round.WILD, Round.DEADLY):
             self._undo_round(finding, mean)
         else:
@@ -211,7 +239,7 @@ class AveragedRounds(Unchecked):
         self._revise_panel(in_doubt or (finding is Round.WORSE and self.source.epoch > 0))
         return kept
 
-    def _judge(self, mean: Reading | None, scatter: float) -> Round:
+    def _judge(self, mean: Reading | None, scatter: float, is_rugged: bool) -> Round:
         if mean is None or not isfinite(mean.slope):
             return Round.WILD
         f, start_f = self.base_f, self.start_f
@@ -219,7 +247,7 @@ class AveragedRounds(Unchecked):
         if (self._died(mean) - _KILLED) * abs(f) > _KILLED_PER_GAIN * max(gain, 0.0):
             return Round.DEADLY
         is_level = max(abs(start_f - mean.f), fall) < _PLATEAU * abs(start_f)
-        may_wait = mean.live < self.space.n and self.source.epoch < _PATIENCE
+        may_wait = (is_rugged or mean.live < self.space.n) and self.source.epoch < _PATIENCE
         if is_level and may_wait and not self._is_steep(mean):
             return Round.LEVEL
         if abs(gain) < 2 * scatter:
@@ -229,6 +257,12 @@ class AveragedRounds(Unchecked):
         if self.panel and -gain < _CLEAR_LOSS * fall:
             return Round.SLIPPED
         return Round.WORSE if -gain < fall else Round.WILD
+
+    def _shows_rugged(self, mean: Reading, scatter: float) -> bool:
+        """A convex f falls by at least its final slope, and a smooth one keeps its zero slopes."""
+        noise = 4 * scatter + 100 * self.objective.noise(self.base_f)
+        changed = bool(self.base_live) and abs(mean.live - self.base_live) > 1
+        return changed or -mean.slope > self.base_f - mean.f + noise
 
     def _died(self, mean: Reading) -> float:
         """The share of the variables that have stopped affecting f."""
@@ -245,6 +279,8 @@ class AveragedRounds(Unchecked):
             self.top_rate, self.idle = max(self.top_rate, self.rate), 0
             self.exhausted = not self.scatter and gain <= _LEAST_GAIN * (self.start_f - mean.f)
             noise, died = 2 * self.scatter, self._died(mean)
+            if self.is_rugged:
+                gap -= _RUGGED_GAP * abs(mean.f)
             if mean.slope > noise or not gap <= _WIDE_GAP * gain + noise or died > _WEAKENED:
                 self.rate /= _FACTOR  # the round overshot, or its mean is mostly noise
             elif self._is_steep(mean) and gap <= _NARROW_GAP * gain:
@@ -254,17 +290,23 @@ class AveragedRounds(Unchecked):
         elif finding is Round.SLIPPED:
             self.rate /= _FACTOR
         elif finding is Round.UNCLEAR and not self.panel:
-            self.rate, self.idle, self.in_noise = self.rate / _IDLE_FACTOR, self.idle + 1, True
-            self.exhausted, to_beat = self.idle >= _MOST_IDLE, self.base_f
+            if self.is_rugged and mean.slope < 0:  # which is the less noisy witness
+                self.rate = min(self.rate * _IDLE_FACTOR, max(self.rate, self.safe_rate))
+            else:
+                self.rate /= _IDLE_FACTOR
+            self.idle, self.in_noise, to_beat = self.idle + 1, True, self.base_f
+            self.exhausted = self.idle >= _MOST_IDLE * (2 if self.is_rugged else 1)
         self.base_x, self.base_f, self.base_live = mean.x, to_beat, mean.live
-        self.round_length = min(2 * self.round_length, self.source.rows)
+        self.round_length = min(2 * self.round_length, max(self.source.rows, _RUGGED_STEPS))
 
     def _revise_panel(self, in_doubt: bool) -> None:
         """A panel grows with the rounds, and with doubt. Only all the data can end the rounds."""
         if self.panel:
             batches = self.source
             rows = min(self.round_length * batches.size(), batches.rows) * _PANEL_SHARE
-            rows = max(self.panel * (2 if in_doubt else 1), min(rows, batches.data.largest_panel))
+            rows = min(rows, batches.data.largest_panel)
+            # A new panel has to read the base again, so it must be twice the size to be worth it.
+            rows = max(rows, 2 * self.panel) if in_doubt or rows >= 2 * self.panel else self.panel
             if (panel := 0 if self.exhausted else batches.panel_for(rows)) != self.panel:
                 self.panel, self.exhausted, self.is_stale = panel, False, True
 
@@ -283,6 +325,7 @@ class AveragedRounds(Unchecked):
         else:
             self.rate, self.round_length = self.rate / _FACTOR**2, WINDOW
             self.stepper.clear()
+            self.usual_length = None
 
     def _find_rate(self, x: Array, f: float, g: Array, scatter: float) -> None:
         """Start from the rate that is best for one step. It stays zero if batches cannot help."""
@@ -294,7 +337,8 @@ class AveragedRounds(Unchecked):
         (slope,) = space.floats(space.dot(g, d))
         size = (size or 1.0) / REACH  # the shares below were tuned with all of it as the trial
         length = first_step_size(space.each, f, size, steepest, -slope / steepest) * steepest
-        point = Ray(self.problem).search(x, f, g, d, slope, Wolfe(c2=0.5, strong=True), length)
+        trial = length if scatter else length * _FIRST_TRIAL
+        point = Ray(self.problem).search(x, f, g, d, slope, Wolfe(c2=0.1, strong=True), trial)
         if scatter:  # a step that seemed best must promise more than luck could give
             length = max(point.length if point else 0.0, min(10 * scatter / -slope, length))
         elif point is None:
@@ -319,7 +363,7 @@ class AveragedRounds(Unchecked):
                 "Rescale the variables, or use `adam` or larger batches.",
             )
         clear = fall > max(_PLATEAU * abs(self.start_f), 10 * self.scatter)
-        if clear and self.idle >= _MOST_IDLE and self.gtol is None:
+        if clear and self.idle >= _MOST_IDLE and not self.is_rugged and self.gtol is None:
             return converged(f"No more gain can be told from the noise: {noise}.")
         return Stop(
             Cause.NOISY,

@@ -21,6 +21,9 @@ from .datasets import Dataset, Loader
 _SUM, _MEAN = 0, 1
 # So many samples must agree on the form, as one may fit it by chance.
 _SAMPLES = 3
+_ANY_SIZE = (
+    "`fun` is given any number of rows. If it needs one size, give `data` as a list of batches."
+)
 _NEITHER = "The loss is neither a mean nor a sum over the rows of `data`, "
 _WARNINGS = {
     "whole": _NEITHER + "so `fun` is given all of them at once. To bound the memory, give "
@@ -62,8 +65,9 @@ class Chunks(Stateful):
                 repeated = self._examine(evaluate, valued)
             except Stop:
                 raise
-            except Exception:  # `fun` need not take a part of a loader's batch
+            except Exception as error:  # `fun` need not take a part of a loader's batch
                 if not isinstance(data, Loader):
+                    error.add_note(_ANY_SIZE)
                     raise
                 self.mode = "nearest"
         if self.mode == "whole":

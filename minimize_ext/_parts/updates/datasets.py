@@ -19,8 +19,8 @@ Pieces = Iterator[tuple[Batch, int]]
 """Batches, each with the number of its rows."""
 Gatherer = Callable[[int, int], Array]
 
-# So many of a loader's batches are kept as a sample.
-_KEPT = 8
+# A loader's first batches show the form of the loss, and at least so many others make a panel.
+_FIRST, _SPREAD = 3, 8
 
 
 def dataset(data: Any) -> "Dataset":
@@ -103,13 +103,15 @@ class Loader:
             )
         self.source, self.parts = source, (object(),)  # a mark for calls on all the data
         self.openings = 0
-        self._kept = [(_copied(batch), rows) for batch, rows in islice(self._open(), _KEPT)]
-        if not self._kept:
+        first = [(_copied(batch), rows) for batch, rows in islice(self._open(), _FIRST)]
+        if not first:
             raise ValueError("`data` gives no batches.")
-        self.size = max(rows for _, rows in self._kept)
-        self.largest_panel = sum(rows for _, rows in self._kept)
-        self._even = [batch for batch, rows in self._kept if rows == self.size]
-        self.sampled = self.size // 2 * 2 * len(self._even)
+        self.size = max(rows for _, rows in first)
+        self._first = [batch for batch, rows in first if rows == self.size]
+        self.sampled = self.size // 2 * 2 * len(self._first)
+        self.largest_panel = _SPREAD * self.size
+        self._rows = 0
+        self._spread: list[tuple[Batch, int]] = []
 
     def _open(self) -> Pieces:
         self.openings += 1
@@ -117,26 +119,37 @@ class Loader:
             batch = tuple(item) if isinstance(item, tuple | list) else (item,)
             yield batch, _rows_of(batch) or 1
 
-    @cached_property
+    def _survey(self) -> Pieces:
+        """The first whole pass. It counts the rows, and keeps batches from all over the data."""
+        total, stride, kept = 0, 1, []
+        for k, (batch, rows) in enumerate(self._open()):
+            total += rows
+            if not k % stride:
+                kept.append((_copied(batch), rows))
+            if len(kept) == 2 * _SPREAD:
+                stride, kept = 2 * stride, kept[::2]
+            yield batch, rows
+        # In this order, the first few are spread out too.
+        self._rows, self._spread = total, [*kept[::4], *kept[2::4], *kept[1::2]]
+
+    @property
     def rows(self) -> int:
-        """As counted in the first whole pass."""
-        return sum(rows for _, rows in self._open())
+        return self._rows or sum(rows for _, rows in self._survey())
 
     def take(self, start: int, stop: int) -> Batch:
-        """Rows from within one of the batches that are kept."""
+        """Rows from within one of the first batches."""
         k, first = divmod(start, self.size // 2 * 2)
-        return _copied(self._even[k], slice(first, first + stop - start), self.size)
+        return _copied(self._first[k], slice(first, first + stop - start), self.size)
 
     def pieces(self, size: int, panel: int) -> Pieces:
-        """A whole pass, or the first batches up to `panel` rows."""
-        total = 0
-        for batch, rows in self._kept if panel else self._open():
-            yield _copied(batch) if panel else batch, rows
-            total += rows
-            if 0 < panel <= total:
-                return
+        """A whole pass, or batches that were kept, up to `panel` rows."""
         if not panel:
-            vars(self).setdefault("rows", total)  # which spares `rows` a pass of its own
+            yield from self._open() if self._rows else self._survey()
+        for batch, rows in self._spread:
+            if panel <= 0:
+                return
+            yield _copied(batch), rows
+            panel -= rows
 
     def deal(self, size: int, position: int, shuffle: Callable[[int], np.ndarray]) -> Pieces:
         """As `Table.deal`. A loader's workers serve one pass, so another pass means a new start."""
