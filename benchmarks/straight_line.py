@@ -24,7 +24,7 @@ from optiprofiler.problem_libs.s2mpj import s2mpj_load
 TAG = f"{version('optiprofiler')}-{zlib.crc32(Path(__file__).read_bytes()):08x}"
 """Changes whenever the code that is written could."""
 CACHE = Path(__file__).parents[1] / "build" / "straight_line" / TAG
-FUNCTIONS = "fun", "grad", "hess", "cub", "ceq", "jcub", "jceq"
+FUNCTIONS = "fun", "grad", "hess", "cub", "ceq", "jcub", "jceq", "hcub", "hceq"
 UFUNCS = "exp", "log", "log10", "sqrt", "sin", "cos", "tan", "arctan", "sinh", "cosh", "tanh"
 NAMESPACE = {name: getattr(np, name) for name in (*UFUNCS, "array", "asarray", "inf", "nan")}
 

@@ -5,12 +5,13 @@ from math import inf
 from typing import Any
 
 import numpy as np
-from scipy.optimize import BFGS, LinearConstraint, NonlinearConstraint, OptimizeWarning
+from scipy.optimize import BFGS, HessianUpdateStrategy, LinearConstraint, NonlinearConstraint, OptimizeWarning
 
 from .._parts import checks
+from .._parts.matrices import HostMatrix, entries
 from .._parts.measure.differences import SCHEMES
 from .._parts.problem import Problem
-from .._run.constraints import Block, LinearBlock, StackedConstraints, on_host
+from .._run.constraints import Block, LinearBlock, StackedConstraints, host_matrix, on_host
 from .._solvers.solver import Spec
 from .form import Form
 from .inputs import unpacked
@@ -31,6 +32,7 @@ def make_constraints(
     for block in blocks:
         if form is not None and isinstance(block, Block):
             block.fun, block.jac = form.adapt_constraint(block.fun, block.jac)
+            block.hess = form.wrap(block.hess)
     return StackedConstraints(blocks) if blocks else None
 
 
@@ -43,13 +45,33 @@ def _make_block(problem: Problem, spec: Spec, name: str, given: Any) -> Block | 
     if isinstance(given, Mapping):
         return _from_dict(problem, name, given)
     lower, upper = _limits(problem, name, given)
-    _warn_of_surprises(spec, name, given, lower, upper)
+    if not spec.interior:
+        _warn_of_surprises(spec, name, given, lower, upper)
+    block: Block | LinearBlock
     if isinstance(given, LinearConstraint):
-        return LinearBlock(name, _matrix(problem, name, given.A), lower, upper)
-    # "2-point" is the class's default, so it leaves the choice of differences to us.
-    jac = None if isinstance(given.jac, str) and given.jac == "2-point" else given.jac
-    step = given.finite_diff_rel_step
-    return _nonlinear(problem, name, given.fun, jac, (), (lower, upper), step)
+        block = LinearBlock(name, _matrix(problem, name, given.A), lower, upper)
+    else:
+        # "2-point" is the class's default, so it leaves the choice of differences to us.
+        jac = None if isinstance(given.jac, str) and given.jac == "2-point" else given.jac
+        step = given.finite_diff_rel_step
+        block = _nonlinear(problem, name, given.fun, jac, (), (lower, upper), step)
+        block.hess = _hessian(name, given.hess) if spec.interior else None
+    block.keep_feasible = np.ravel(given.keep_feasible).astype(bool)
+    return block
+
+
+def _hessian(name: str, hess: Any) -> Any:
+    """An update strategy is the class's default, so it leaves the choice of a model to us."""
+    if hess is None or isinstance(hess, HessianUpdateStrategy):
+        return None
+    if isinstance(hess, str):
+        return checks.choice("hess", hess, SCHEMES)
+    if not callable(hess) or isinstance(hess, type) or hasattr(hess, "matvec"):
+        raise TypeError(
+            f"{name}'s `hess` must be a function of x and the multipliers, a difference scheme or "
+            f"a `HessianUpdateStrategy` instance, not {type(hess).__name__}."
+        )
+    return hess
 
 
 def _from_dict(problem: Problem, name: str, given: Mapping[str, Any]) -> Block:
@@ -102,13 +124,14 @@ def _limits(problem: Problem, name: str, given: Any) -> tuple[np.ndarray, np.nda
     return lower, upper
 
 
-def _matrix(problem: Problem, name: str, values: Any) -> np.ndarray:
-    matrix = np.array(on_host(problem.space, values, f"{name}'s `A`"), dtype=float, ndmin=2)
+def _matrix(problem: Problem, name: str, values: Any) -> HostMatrix:
+    matrix = host_matrix(problem.space, values, f"{name}'s `A`")
+    matrix = matrix if matrix.ndim == 2 else np.atleast_2d(matrix)
     if matrix.shape[1] != problem.space.n:
         raise ValueError(
             f"{name}'s `A` has shape {matrix.shape}, but x has shape {(problem.space.n,)}."
         )
-    if not np.isfinite(matrix).all():
+    if not np.isfinite(entries(matrix)).all():
         raise ValueError(f"{name}'s `A` must be finite.")
     return matrix
 

@@ -169,7 +169,8 @@ class Form:
 
     def convert(self, result: OptimizeResult) -> None:
         """Put the points and the gradient of a result in the user's form."""
-        result.update({name: self.unpack(result[name]) for name in ("x", "jac") if name in result})
+        names = ("x", "grad", "lagrangian_grad") if "lagrangian_grad" in result else ("x", "jac")
+        result.update({name: self.unpack(result[name]) for name in names if name in result})
         if "allvecs" in result:
             result["allvecs"] = [*map(self.unpack, result["allvecs"])]
         if not _prints(self.tree):

@@ -26,6 +26,7 @@ powell = Namesake("powell", "powell.Powell")
 
 slsqp = Namesake("slsqp", "slsqp.SLSQP")
 cobyla = Namesake("cobyla", "cobyla.COBYLA")
+trust_constr = Namesake("trust_constr", "trust_constr.TrustConstr")
 
 METHODS = tuple(value for value in list(globals().values()) if isinstance(value, Method))
 lbfgs = lbfgsb

@@ -64,8 +64,9 @@ def make_result(run: Run, stop: Stop) -> OptimizeResult:
         nfev=objective.nfev,
     )
     if spec.gradient:
-        result["jac"], result["njev"] = _reported_gradient(run, g), objective.njev
-    result.update(solver.fields())
+        name = "grad" if spec.interior else "jac"
+        result[name], result["njev"] = _reported_gradient(run, g), objective.njev
+    result.update(run.fields())
     for name, recorder in run.recorders.items():
         result[name] = recorder.field()
     return result

@@ -13,7 +13,7 @@ from .._parts.arrays import Array, Space, space_of
 from .._parts.box import Box, project
 from .._parts.measure.differences import SCHEMES
 from .._parts.problem import Problem
-from .._run.callback import callback_observer
+from .._run.callback import callback_observer, print_iteration
 from .._run.driver import Observer, Run
 from .._run.history import History, Iterates
 from .._run.objective import CountedObjective
@@ -108,6 +108,8 @@ def solve(
             if saved:
                 start = resume.resume(run, saved, labels)
             observers = _make_observers(run, options, callback, functions, cleanup)
+            if (verbose := for_solver.get("verbose", 0)) > 1:
+                observers.insert(0, print_iteration)
             if options.checkpoint is not None:
                 cleanup.enter_context(checkpoint.keeping(run, labels))
             result = make_result(run, run.drive(start, observers))
@@ -122,7 +124,7 @@ def solve(
     if form is not None:
         with space.active():
             form.convert(result)
-    if options.disp:
+    if options.disp or verbose:
         print_summary(result)
     return result
 
@@ -187,7 +189,7 @@ def _complete(
     if spec.hessian != "none":
         from .._run.hessian import make_hessian
 
-        problem.hessian = make_hessian(problem, spec, functions.hess, functions.hessp)
+        problem.hessian = make_hessian(problem, spec, *functions[2:4], bool(constraints))
     if spec.constraints:
         from .constraints import make_constraints
 

@@ -6,6 +6,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from .arrays import Array
+from .hessians.curvature import Curvature
+from .matrices import HostMatrix
 from .report import Lead, Report
 
 
@@ -23,11 +25,30 @@ class Constraints(Protocol):
     precision: float
     """The relative rounding error of the coarsest of the user's functions."""
 
+    rows: list[slice]
+    """Those of each of the user's constraints."""
+    calls: list[list[int]]
+    """For each, the calls of its `fun`, `jac` and `hess`."""
+
     def values(self, x: np.ndarray) -> np.ndarray:
         """c(x), as a new vector."""
 
     def jacobian(self, x: np.ndarray, values: np.ndarray) -> np.ndarray:
         """A row for each of the `values` at `x`. The caller must not change it."""
+
+    def matrix(self, x: np.ndarray, values: np.ndarray) -> HostMatrix:
+        """The same, but sparse if any constraint's is."""
+
+    def hessians(self, x: np.ndarray, y: np.ndarray) -> list[HostMatrix | Curvature]:
+        """The terms of the Hessian of y'c that the user has given."""
+
+    def lack_hessian(self) -> np.ndarray:
+        """A mask of the rows that may curve, and are in none of those terms."""
+
+    def kept_feasible(self) -> np.ndarray:
+        """A mask of the inequalities with `keep_feasible`."""
+
+    def name_of(self, row: int) -> str: ...
 
     def refine(self, x: np.ndarray, stalled: bool) -> bool:
         """Make differenced Jacobians more accurate from here on, if that is still possible."""
@@ -62,7 +83,8 @@ class Derivatives(NamedTuple):
     g: Array
     gradient: np.ndarray
     """`g` on the host."""
-    jacobian: np.ndarray
+    jacobian: HostMatrix
+    """Dense, unless the method is one for sparse problems."""
 
 
 @dataclass(slots=True)

@@ -1,10 +1,11 @@
-"""The user's callback, in either of SciPy's two forms."""
+"""The user's callback, in any of SciPy's forms."""
 
 import inspect
 import sys
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from scipy.optimize import OptimizeResult
 
 from .._parts.stop import Cause, Stop
@@ -17,23 +18,56 @@ if sys.version_info >= (3, 14):  # where a signature evaluates annotations, defi
     _UNEVALUATED["annotation_format"] = Format.STRING
 
 
+def _takes_two(signature: inspect.Signature) -> bool:
+    try:
+        signature.bind(None, None)
+    except TypeError:
+        return False
+    return True
+
+
+def state_of(run: Run, x: Any) -> OptimizeResult:
+    """All that a result would say at this iterate."""
+    solver, objective = run.solver, run.objective
+    counts = {"nit": run.nit, "nfev": objective.nfev, "njev": objective.njev, "status": None}
+    return OptimizeResult(x=x, fun=solver.f, grad=solver.space.copy(solver.g), **counts | run.fields())
+
+
+def print_iteration(run: Run) -> None:
+    """A row of the table that `verbose` asks for."""
+    state = state_of(run, None)
+    names = "fun", "optimality", "constr_violation", "tr_radius", "barrier_parameter"
+    figures = {name: state[name] for name in names if name in state}
+    if run.nit == 1:
+        print(f"{'nit':>5} {'nfev':>7}", *(f"{name:>17}" for name in figures))
+    print(f"{run.nit:5} {state.nfev:7}", *(f"{value:17.8e}" for value in figures.values()))
+
+
 def callback_observer(
     callback: Callable[..., Any], convert: Callable[[Any], Any] | None = None
 ) -> Observer:
     if not callable(callback):
         raise TypeError(f"`callback` must be a function, not {type(callback).__name__}.")
     try:
-        names = inspect.signature(callback, **_UNEVALUATED).parameters
-        wants_result = set(names) == {"intermediate_result"}
+        signature = inspect.signature(callback, **_UNEVALUATED)
     except ValueError:  # some built-ins have no signature
-        wants_result = False
+        signature = inspect.Signature()
+    wants_result = set(signature.parameters) == {"intermediate_result"}
 
     def observer(run: Run) -> None:
         solver, call = run.solver, run.objective.call
         x = solver.space.copy(solver.x)
         x = x if convert is None else convert(x)
         try:
-            if wants_result:
+            if solver.spec.interior:
+                state = state_of(run, x)
+                if wants_result:
+                    stop = call(callback, intermediate_result=state)
+                else:
+                    stop = call(callback, x, state) if _takes_two(signature) else call(callback, x)
+                if isinstance(stop, int | np.bool_) and stop:
+                    raise StopIteration
+            elif wants_result:
                 result = OptimizeResult(x=x, fun=solver.f, nit=run.nit, **solver.figures())
                 if "epochs" in result:  # whole ones, as in the final result
                     result["epochs"] = int(result["epochs"])

@@ -5,20 +5,22 @@ functions still get arrays of the problem's own library, device and dtype.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from math import inf, isfinite, nan
+from functools import cached_property, partial
+from math import inf, isfinite, nan, prod
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, issparse
 
 from .._parts.arrays import NumPySpace, Space
 from .._parts.box import Box
+from .._parts.hessians.curvature import Curvature
+from .._parts.matrices import HostMatrix, dense, entries, stack_rows
 from .._parts.measure.differences import DifferenceOptions
 from .._parts.measure.row_differences import RowDifferences
 from .._parts.problem import Problem
 from .._parts.state import Stateful, stored
-from .returns import as_own_array, as_real
+from .returns import as_own_array, as_real, as_vector
 from .sweep import moved_points, sweep_some
 
 _FLOAT64 = np.dtype(float)
@@ -35,22 +37,49 @@ def on_host(space: Space, value: Any, source: str, real: bool = True) -> np.ndar
     return space.to_host((as_real if real else as_own_array)(space, value, source))
 
 
+def host_matrix(space: Space, value: Any, source: str) -> HostMatrix:
+    """A copy on the host, in float64. The sparse matrices of SciPy, CuPy and PyTorch stay so."""
+    if getattr(value, "is_sparse", False) or getattr(value, "is_sparse_csr", False):
+        value = value.detach().cpu().to_sparse_coo().coalesce()
+        value = csr_array((value.values().numpy(), value.indices().numpy()), tuple(value.shape))
+    elif hasattr(value, "tocsr") and not issparse(value):
+        value = value.get()
+    if not issparse(value) or value.ndim == 1:
+        return np.array(on_host(space, value, source), float)
+    if value.dtype.kind == "c":
+        raise TypeError(f"{source} must be real, not {value.dtype}.")
+    return csr_array(value, dtype=float, copy=True)
+
+
 class LinearBlock:
     """lower <= matrix @ x <= upper."""
 
-    differences = jac = None
+    differences = jac = hess = None
     precision = 0.0
+    keep_feasible: Any = False
 
-    def __init__(self, name: str, matrix: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> None:
-        self.name, self.matrix, self.lower, self.upper = name, matrix, lower, upper
+    def __init__(self, name: str, matrix: HostMatrix, lower: np.ndarray, upper: np.ndarray) -> None:
+        self.name, self._matrix, self.lower, self.upper = name, matrix, lower, upper
         self.values = matrix.dot
+        self.calls = [0, 0, 0]
+
+    @cached_property
+    def _dense(self) -> np.ndarray:
+        return dense(self._matrix)
+
+    def matrix(self, x: np.ndarray, values: np.ndarray) -> HostMatrix:
+        return self._matrix
 
     def jacobian(self, x: np.ndarray, values: np.ndarray) -> np.ndarray:
-        return self.matrix
+        return self._dense
 
 
 class Block:
     """lower <= fun(x, *args) <= upper."""
+
+    keep_feasible: Any = False
+    hess: Any = None
+    """A function of x and the multipliers, a difference scheme, or None."""
 
     def __init__(
         self,
@@ -66,6 +95,8 @@ class Block:
         self.name, self.fun, self.jac, self.args = name, fun, jac, args
         self.lower, self.upper = lower, upper
         self.precision = self.space.eps
+        self.calls = [0, 0, 0]
+        """Of `fun`, `jac` and `hess`."""
         self.differences: RowDifferences | None = None
         self._excused: tuple[np.ndarray, np.ndarray] | None = None
         """The infinity that each row may take, or NaN, and the value that stands in for it."""
@@ -101,24 +132,48 @@ class Block:
         return self._values_at(x.copy())
 
     def jacobian(self, x: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return dense(self.matrix(x, values))
+
+    def matrix(self, x: np.ndarray, values: np.ndarray) -> HostMatrix:
         if self.differences is not None:
             sweep = partial(sweep_some, self.differences.space, self._values_along_axes)  # type: ignore[arg-type]
             return self.differences.jacobian(sweep, x, values, self.precision)
         assert self.jac is not None
+        self.calls[1] += 1
         matrix, shape = self._call(self.jac, x.copy()), (len(values), len(x))
-        if type(matrix) is not np.ndarray or matrix.dtype is not _FLOAT64:
-            matrix = on_host(self.space, matrix, f"{self.name}'s `jac`")
+        if type(matrix) is np.ndarray and matrix.dtype is _FLOAT64:
+            matrix = matrix.copy()
+        else:
+            matrix = host_matrix(self.space, matrix, f"{self.name}'s `jac`")
         if matrix.shape == shape and self._excused is None:
-            return matrix.copy()
-        if matrix.shape != shape and (1 not in shape or matrix.size != shape[0] * shape[1]):
+            return matrix
+        if matrix.shape != shape and (1 not in shape or prod(matrix.shape) != prod(shape)):
             raise ValueError(
                 f"{self.name}'s `jac` returned shape {matrix.shape}, but it must be {shape}: "
                 "a row for each value of `fun`, and a column for each variable."
             )
-        matrix = matrix.reshape(shape).copy()
+        matrix = matrix if matrix.shape == shape else dense(matrix).reshape(shape)
         if self._excused is not None:
-            matrix[values == self._excused[1]] = 0
+            excused = values == self._excused[1]
+            if issparse(matrix):
+                excused = np.repeat(excused, np.diff(matrix.indptr))
+            entries(matrix)[excused] = 0
         return matrix
+
+    def hessian(self, x: np.ndarray, v: np.ndarray) -> HostMatrix | Curvature:
+        """That of v'c, from `hess`."""
+        space, source, shape = self.space, f"{self.name}'s `hess`", (len(x), len(x))
+        self.calls[2] += 1
+        value = self.objective.call(self.hess, space.asarray(x.copy()), space.asarray(v.copy()))
+        if not hasattr(value, "matvec"):
+            value = host_matrix(space, value, source)
+            value = value.reshape(shape) if len(x) == prod(value.shape) == 1 else value
+        if tuple(value.shape) != shape:
+            raise ValueError(f"{source} returned shape {tuple(value.shape)}, but must be {shape}.")
+        if not hasattr(value, "matvec"):
+            return value
+        call = self.objective.call
+        return Curvature(space, lambda p: as_vector(space, call(value.matvec, space.copy(p)), source))
 
     def _call(self, function: Callable[..., Any], spare: np.ndarray) -> Any:
         space = self.space
@@ -127,6 +182,7 @@ class Block:
         return call(function, x, *args) if args else call(function, x)
 
     def _values_at(self, spare: np.ndarray) -> np.ndarray:
+        self.calls[0] += 1
         values = self._call(self.fun, spare)
         if isinstance(values, float) and self._excused is None:
             return np.array((values,))
@@ -162,14 +218,18 @@ class StackedConstraints(Stateful):
     precisions: list[float] = stored("precisions", [])
     first: list[np.ndarray] = stored("first_values", [], on_host=True)
     """The values of that call, if some were infinite."""
+    calls: list[list[int]] = stored("calls", [])
 
     def __init__(self, blocks: list[Block | LinearBlock]) -> None:
         self.blocks = blocks
         self.differenced = any(block.differences is not None for block in blocks)
+        self.calls = [block.calls for block in blocks]
         self._lay_out([])
 
     def restore(self, saved: Mapping[str, Any], space: Space) -> None:
         super().restore(saved, space)
+        for block, calls in zip(self.blocks, self.calls, strict=True):
+            block.calls = calls
         for block, precision in zip(self.blocks, self.precisions, strict=False):
             if isinstance(block, Block):
                 block.coarsen(precision)
@@ -184,7 +244,7 @@ class StackedConstraints(Stateful):
     def _lay_out(self, sizes: list[int]) -> None:
         self.sizes, self.precisions = sizes, [block.precision for block in self.blocks]
         self.precision = max(self.precisions)
-        self._rows: list[slice] = []
+        self.rows: list[slice] = []
         self.lower, self.upper = np.empty((2, sum(sizes)))
         start = 0
         for block, size in zip(self.blocks, sizes, strict=False):
@@ -193,7 +253,7 @@ class StackedConstraints(Stateful):
                 raise ValueError(f"{block.name} has {size} values, but {limits} limits.")
             rows = slice(start, start + size)
             self.lower[rows], self.upper[rows], start = block.lower, block.upper, rows.stop
-            self._rows.append(rows)
+            self.rows.append(rows)
 
     def values(self, x: np.ndarray) -> np.ndarray:
         parts = [block.values(x) for block in self.blocks]
@@ -211,9 +271,39 @@ class StackedConstraints(Stateful):
     def jacobian(self, x: np.ndarray, values: np.ndarray) -> np.ndarray:
         parts = [
             block.jacobian(x, values[rows]) if size else np.empty((0, len(x)))
-            for block, rows, size in zip(self.blocks, self._rows, self.sizes, strict=True)
+            for block, rows, size in zip(self.blocks, self.rows, self.sizes, strict=True)
         ]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def matrix(self, x: np.ndarray, values: np.ndarray) -> HostMatrix:
+        parts = [block.matrix(x, values[rows]) for block, rows in self._filled()]
+        return stack_rows(parts or [np.empty((0, len(x)))])
+
+    def _filled(self) -> list[tuple[Any, slice]]:
+        """The blocks that have any rows, with those."""
+        return [pair for pair in zip(self.blocks, self.rows, strict=True) if pair[1].stop > pair[1].start]
+
+    def hessians(self, x: np.ndarray, y: np.ndarray) -> list[HostMatrix | Curvature]:
+        return [block.hessian(x, y[rows]) for block, rows in self._filled() if callable(block.hess)]
+
+    def _without_hessian(self) -> list[tuple[Block, slice]]:
+        return [(b, rows) for b, rows in self._filled() if type(b) is Block and not callable(b.hess)]
+
+    def lack_hessian(self) -> np.ndarray:
+        lacking = np.zeros(len(self.lower), bool)
+        for _, rows in self._without_hessian():
+            lacking[rows] = True
+        return lacking
+
+    def kept_feasible(self) -> np.ndarray:
+        kept = np.zeros(len(self.lower), bool)
+        for block, rows in self._filled():
+            kept[rows] = block.keep_feasible
+        return kept & (self.lower < self.upper)
+
+    def name_of(self, row: int) -> str:
+        block, rows = next(pair for pair in self._filled() if row < pair[1].stop)
+        return block.name + (f", row {row - rows.start}" if rows.stop > rows.start + 1 else "")
 
     def refine(self, x: np.ndarray, stalled: bool) -> bool:
         gained = [
@@ -224,14 +314,14 @@ class StackedConstraints(Stateful):
         return any(gained)
 
     def given_jacobians(self) -> dict[str, slice]:
-        blocks = zip(self.blocks, self._rows, strict=True)
+        blocks = zip(self.blocks, self.rows, strict=True)
         return {block.name: rows for block, rows in blocks if block.jac is not None}
 
     def one_sided(self, multipliers: np.ndarray) -> np.ndarray:
         equalities = []
         inequalities: list[np.ndarray] = []
         last: list[np.ndarray] = []  # where SciPy puts those that share a block with equalities
-        for rows in self._rows:
+        for rows in self.rows:
             lower, upper, own = self.lower[rows], self.upper[rows], multipliers[rows]
             equal = lower == upper
             equalities.append(own[equal])

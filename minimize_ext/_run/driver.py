@@ -33,7 +33,11 @@ class Recorder(Stateful):
 def _termination_of(solver: Solver) -> Termination:
     if solver.problem.constraints is None:
         return Termination(solver)
-    from .._termination.constrained import ConstrainedTermination  # few runs pay for the import
+    if solver.spec.interior:  # few runs pay for these imports
+        from .._termination.interior import InteriorTermination
+
+        return InteriorTermination(solver)
+    from .._termination.constrained import ConstrainedTermination
 
     return ConstrainedTermination(solver)
 
@@ -135,6 +139,13 @@ class Run:
         """Note the measurements, which alone adapt in the middle of a step."""
         measurements = self.objective.measurements
         self._marks = {name: vars(part).copy() for name, part in measurements.items()}
+
+    def fields(self) -> dict[str, Any]:
+        """The solver's own fields of a result, with any that only the run knows."""
+        fields = self.solver.fields()
+        if self.solver.spec.interior:
+            fields |= {"niter": self.nit, "execution_time": monotonic() - self.began}
+        return fields
 
     def _parts(self) -> dict[str, Any]:
         problem = self.solver.problem

@@ -21,12 +21,16 @@ from .._solvers.solver import Spec
 from .returns import as_real, as_vector
 
 
-def make_hessian(problem: Problem, spec: Spec, hess: Any, hessp: Any) -> "CountedHessian":
+def make_hessian(
+    problem: Problem, spec: Spec, hess: Any, hessp: Any, constrained: bool = False
+) -> "CountedHessian":
     """As in SciPy, `hess` wins over `hessp`. With neither, the gradient is differenced."""
     if hessp is not None and not callable(hessp):
         raise TypeError(f"`hessp` must be a function of x and a vector, not {hessp!r}.")
     if isinstance(hess, HessianUpdateStrategy):
-        return UpdatedHessian(problem, hess)
+        if not constrained:
+            return UpdatedHessian(problem, hess)
+        hess = hessp = None  # the method keeps one model, of the whole Lagrangian
     if callable(hess) and not isinstance(hess, type) and not hasattr(hess, "matvec"):
         return GivenHessian(problem, hess)
     if not (hess is None or isinstance(hess, str)):
@@ -46,7 +50,7 @@ class CountedHessian(Stateful):
     """Implements `Hessian`, where its members are described."""
 
     nhev: int = stored("nhev", 0)
-    shows_saddles, exact, given = True, False, False
+    shows_saddles, exact, given, chosen = True, False, False, True
 
     def __init__(self, problem: Problem) -> None:
         self.space, self.objective, self.box = problem.space, problem.objective, problem.box
@@ -191,7 +195,7 @@ class DifferencedHessian(CountedHessian):
         super().__init__(problem)
         if scheme == "cs" and self.objective.differenced:
             raise ValueError("hess='cs' needs a `jac` that takes complex numbers.")
-        self.scheme, self.as_matrix = scheme, as_matrix
+        self.scheme, self.as_matrix, self.chosen = scheme, as_matrix, scheme is not None
         self.stretch = stretch
         """The step as a multiple of the one that balances rounding and truncation."""
         self.allowed_moves = self.space.compile(allowed_moves)

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._parts.arrays import Array
 from .._parts.constraints import Derivatives, Sample, violation_of
+from .._parts.matrices import HostMatrix, entries, in_columns
 from .._parts.problem import Problem
 from .._parts.state import UNSET, stored
 from .._parts.stop import Cause, Stop
@@ -42,7 +43,9 @@ class Constrained(Solver):
         """`allowed` is the violation that the user accepts, if they have said."""
         super().__init__(problem, options)
         space = self.space
-        space.require(8 * space.n**2, self.spec.name, "With bounds alone, use `lbfgsb`.")
+        if self.spec.dense:
+            advice = "Use `trust_constr`, or with bounds alone `lbfgsb`."
+            space.require(8 * space.n**2, self.spec.name, advice)
         self.constraints, self.allowed = problem.constraints, allowed
         self.returns_best = self.constraints is None
         self.lenience = _LENIENCE if allowed is None else 1.0
@@ -67,14 +70,26 @@ class Constrained(Solver):
 
     def derivatives_at(self, sample: Sample, g: Array) -> Derivatives | None:
         """The same, where the objective's gradient is known."""
-        assert self.constraints is not None
         gradient = self.space.to_host(g).astype(float, copy=False)
-        jacobian = self.constraints.jacobian(sample.point, sample.c).astype(float, copy=False)
-        if isfinite(sum(jacobian.dot(gradient).tolist())):
+        jacobian = self.jacobian_at(sample.point, sample.c).astype(float, copy=False)
+        if isfinite(jacobian.dot(gradient).sum() + gradient.dot(gradient)):
             return Derivatives(g, gradient, jacobian)
-        gradient, jacobian = np.where(self.free, gradient, 0), np.where(self.free, jacobian, 0)
-        finite = np.isfinite(gradient).all() and np.isfinite(jacobian).all()
+        gradient, jacobian = np.where(self.free, gradient, 0), in_columns(jacobian, self.free)
+        finite = np.isfinite(gradient).all() and np.isfinite(entries(jacobian)).all()
         return Derivatives(g, gradient, jacobian) if finite else None
+
+    def jacobian_at(self, point: np.ndarray, c: np.ndarray) -> HostMatrix:
+        assert self.constraints is not None
+        return self.constraints.jacobian(point, c)
+
+    def differentiate_start(self) -> Derivatives:
+        if (derivatives := self.differentiate(self.here())) is None:
+            raise Stop(
+                Cause.NOT_FINITE,
+                "The gradient or a constraint's Jacobian is not finite at the start. "
+                "Choose an `x0` where all are finite.",
+            )
+        return derivatives
 
     @property
     def precision(self) -> float:
@@ -165,6 +180,10 @@ class Constrained(Solver):
         if not np.array_equal(self.best_point, self.point):
             self.x, self.f, self.g = self.space.asarray(self.best_point), self.best_f, UNSET
         self.violation = self.best_violation
+        if stop.message == Cause.INFEASIBLE.value and self.constraints is not None:
+            worst = int((self.violation / self.magnitudes).argmax())
+            name, by = self.constraints.name_of(worst), self.violation[worst]
+            return Stop(stop.cause, f"{stop.message} The worst is {name}, violated by {by:.3g}.")
         if stop.cause in _LIMITS and not self.is_feasible(self.violation):
             usual = self.spec.messages.get(stop.cause, stop.message)
             return Stop(stop.cause, f"{usual} No feasible point has been found so far.")

@@ -176,13 +176,7 @@ class SLSQP(Constrained):
         self.evaluate_start(x0)
         if not self.free.any():
             return
-        if (derivatives := self.differentiate(self.here())) is None:
-            raise Stop(
-                Cause.NOT_FINITE,
-                "The gradient or a constraint's Jacobian is not finite at the start. "
-                "Choose an `x0` where all are finite.",
-            )
-        self.g, self.gradient, self.jacobian = derivatives
+        self.g, self.gradient, self.jacobian = self.differentiate_start()
         self.measure_rows()
         measured = self.objective.measured_shape()
         shape = 1.0 if measured is None else self.space.to_host(measured) / _ALIKE

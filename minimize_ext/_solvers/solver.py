@@ -26,6 +26,11 @@ class Spec:
     hessian: Literal["none", "products", "matrix"] = "none"
     bounds: bool = False
     constraints: bool = False
+    interior: bool = False
+    """Whether it is an interior-point method, which takes `keep_feasible` and constraints' `hess`.
+
+    As in SciPy's, the result has the gradient in `grad`, and callbacks get all of its fields.
+    """
     residuals: bool = False
     """Whether `fun` returns a vector whose squares are summed."""
     dense: bool = False

@@ -24,7 +24,7 @@ from .verdict import Verdict
 from .verification import Verification
 
 _ALL_FIXED = "All independent variables were fixed by bounds"
-_STRAYED = (
+STRAYED = (
     "The run strayed from the constraints and could not get back. `x` is the lowest feasible point "
     "seen; try starting there, or add bounds."
 )
@@ -171,7 +171,7 @@ class ConstrainedTermination(Termination):
         feasible = solver.is_feasible(solver.best_violation)
         headway = feasible or solver.strictness.dot(solver.best_violation) < _HEADWAY * excess
         if not headway or self.restorations == _MOST_RESTORATIONS:
-            raise Stop(Cause.STALLED, _STRAYED) if feasible else Stop(Cause.INFEASIBLE)
+            raise Stop(Cause.STALLED, STRAYED) if feasible else Stop(Cause.INFEASIBLE)
         if not self._is_worth_keeping(sample):
             sample = solver.evaluate(solver.best_point)
         lead = self._lead(sample, np.zeros(len(solver.c)))

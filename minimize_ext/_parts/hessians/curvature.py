@@ -134,6 +134,8 @@ class Hessian(Protocol):
     """Whether it comes from the user or from autograd, and not from differences or updates."""
     given: bool
     """Whether the user's function returns the Hessian itself."""
+    chosen: bool
+    """Whether the user has said where it is to come from."""
 
     def at(self, x: Array, g: Array) -> Curvature:
         """The Hessian at `x`, where the gradient is `g`."""

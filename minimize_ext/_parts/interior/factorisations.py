@@ -1,0 +1,115 @@
+"""Factorisations of [[H, J'], [J, 0]] plus a diagonal, which also show its inertia.
+
+H is given as a list of symmetric terms. The inertia is right if the matrix has a negative
+eigenvalue for each row of J, and no others that are not positive.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.sparse import csc_array, csr_array
+
+from ..hessians.cholesky import factor_on_host
+from ..matrices import HostMatrix, dense, sparse
+
+Solve = Callable[[np.ndarray], np.ndarray]
+
+# From this many variables, Cholesky's method saves more than a second factorisation costs.
+_CHOLESKY_FROM = 150
+# Without pivoting, a pivot of this size costs about half of the digits, which refinement wins back.
+_LEAST_PIVOT = 1e-9
+
+
+class DenseFactors:
+    def __init__(self, hessians: Sequence[HostMatrix], jacobian: HostMatrix) -> None:
+        self.jacobian, n = dense(jacobian), jacobian.shape[1]
+        self.hessian = reduce(np.add, map(dense, hessians)) if hessians else np.zeros((n, n))
+
+    def factor(self, diagonal: np.ndarray, scale: np.ndarray) -> Solve | None:
+        """None unless the inertia is right. `scale` brings the rows and columns to unit size."""
+        n = len(self.hessian)
+        return (n >= _CHOLESKY_FROM and self._by_blocks(diagonal)) or self._whole(diagonal, scale)
+
+    def _by_blocks(self, diagonal: np.ndarray) -> Solve | None:
+        """Through the Schur complement, if the upper block is positive definite."""
+        jacobian, n = self.jacobian, len(self.hessian)
+        if (upper := factor_on_host(self.hessian, diagonal[:n])) is None:
+            return None
+        across = upper(jacobian.T)
+        if (lower := factor_on_host(jacobian @ across, -diagonal[n:])) is None:
+            return None
+
+        def solve(b: np.ndarray) -> np.ndarray:
+            dy = lower(b[:n] @ across - b[n:])
+            return np.concatenate((upper(b[:n]) - across @ dy, dy))
+
+        return solve
+
+    def _whole(self, diagonal: np.ndarray, scale: np.ndarray) -> Solve | None:
+        """By Bunch and Kaufman's pivoting."""
+        (m, n), size = self.jacobian.shape, len(diagonal)
+        matrix = np.zeros((size, size))
+        matrix[:n, :n], matrix[n:, :n] = self.hessian, self.jacobian
+        matrix.ravel()[:: size + 1] += diagonal
+        matrix *= scale
+        matrix *= scale[:, None]
+        factors, pivots, singular = lapack.dsytrf(matrix.T, lwork=64 * size, overwrite_a=True)
+        single = pivots > 0  # each block of two has one eigenvalue of either sign
+        positive = np.count_nonzero(factors.diagonal()[single] > 0) + (size - single.sum()) // 2
+        if singular or positive != size - m:
+            return None
+        return lambda b: lapack.dsytrs(factors, pivots, b * scale)[0] * scale
+
+
+class SparseFactors:
+    """QDLDL's LDL' without pivoting. Its ordering is kept while the pattern stays the same."""
+
+    def __init__(self) -> None:
+        self._pattern: list[np.ndarray] = []
+
+    def load(self, hessians: Sequence[HostMatrix], jacobian: HostMatrix) -> "SparseFactors":
+        terms = [*map(sparse, hessians), sparse(jacobian)]
+        pattern = [array for term in terms for array in (term.indptr, term.indices)]
+        known = self._pattern
+        if len(pattern) != len(known) or not all(map(np.array_equal, pattern, known)):
+            self._lay_out(terms)
+            self._pattern = pattern
+        values = np.concatenate([term.data for term in terms])
+        self._values = np.bincount(self._slots, values, self._matrix.nnz + 1)[:-1].astype(float)
+        return self
+
+    def _lay_out(self, terms: list[csr_array]) -> None:
+        """Find the place of each entry in the upper triangle. The others get one past its end."""
+        m, self._n = terms[-1].shape
+        size, keys = m + self._n, []
+        for term in terms:  # each row is taken for a column
+            first = self._n if term is terms[-1] else 0
+            columns = np.repeat(np.arange(term.shape[0]) + first, np.diff(term.indptr))
+            keys.append(np.where(term.indices <= columns, columns * size + term.indices, size**2))
+        keys.append(np.append(np.arange(size) * (size + 1), size**2))
+        places, slots = np.unique(np.concatenate(keys), return_inverse=True)
+        self._slots, self._diagonal = slots[: -size - 1], slots[-size - 1 : -1]
+        starts = np.append(0, self._diagonal + 1)
+        self._matrix = csc_array((np.zeros(len(places) - 1), places[:-1] % size, starts))
+        self._solver = None
+
+    def factor(self, diagonal: np.ndarray, scale: np.ndarray) -> Solve | None:
+        """As for `DenseFactors`, but the solves are approximate."""
+        import qdldl  # only a sparse problem pays for the import
+
+        matrix, least = self._matrix, _LEAST_PIVOT / (scale * scale)
+        least[self._n :] *= -1
+        matrix.data[:] = self._values
+        matrix.data[self._diagonal] += diagonal + least
+        try:
+            if self._solver is None:
+                self._solver = qdldl.Solver(matrix, upper=True)
+            else:
+                self._solver.update(matrix, upper=True)
+        except RuntimeError:  # a pivot of zero
+            return None
+        pivots = self._solver.factors()[1]
+        right = np.count_nonzero(pivots > 0) == self._n and np.isfinite(1 / pivots).all()
+        return self._solver.solve if right else None
