@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._parts.arrays import Array, Space
+from .._parts.arrays import Array, NumPySpace, Space
+from .._parts.patterns import scattered
 from .._parts.constraints import (
     ConstrainedLead,
     ConstrainedReport,
@@ -91,6 +92,7 @@ class InteriorPoint(Constrained):
     shift: float = stored("last_shift", 0.0)
     """The last shift of the Hessian that was not zero."""
     w_units: np.ndarray = stored("units", EMPTY, on_host=True)
+    first_units: np.ndarray = stored("first_units", EMPTY, on_host=True)
     f_unit: float = stored("unit_of_f", 0.0)
     least_size: float = stored("least_size", 0.0)
     margin: float = stored("margin", 0.0)
@@ -126,7 +128,7 @@ class InteriorPoint(Constrained):
 
     @property
     def units(self) -> Units:
-        return Units(self.w_units, self.f_unit)
+        return Units(self.w_units, self.f_unit, self.first_units)
 
     @property
     def derivatives(self) -> Derivatives:
@@ -139,6 +141,7 @@ class InteriorPoint(Constrained):
 
     def arrive(self, sample: Sample, derivatives: Derivatives) -> None:
         self.move_to(sample)
+        self._verified = None
         self.g, self.gradient, self.jacobian = derivatives
         self.jacobian_arrays, self._magnitudes = packed(self.jacobian), abs(self.jacobian)
         self.set_tolerances(self._magnitudes.dot(self.sizes()) + abs(self.c))
@@ -162,12 +165,14 @@ class InteriorPoint(Constrained):
         least = max(self.least_size, min(float(abs(point).max()), 1.0)) or 1.0
         return np.minimum(np.maximum(abs(point), least, dtype=float), np.where(self.free, self.high - self.low, inf))
 
-    def measured_units(self) -> Units:
+    def measured_units(self):
         sizes = self.variable_units(self.point)
-        rows = abs(self.jacobian).dot(sizes * self.free) + self.violation
+        rows = abs(self.jacobian).dot(sizes * self.free)
+        room = abs(np.minimum(self.c - self.constraints.lower, self.constraints.upper - self.c))
+        rows += np.where(room < inf, room, 0.0) if X("ROOM", 1) else self.violation
         rows = np.where(rows > 0, rows, np.where(self.c != 0, abs(self.c), 1.0))
         slope = float(abs(self.gradient * sizes * self.free).max())
-        return Units(np.concatenate((sizes, rows)), slope)
+        return np.concatenate((sizes, rows)), slope
 
     def start(self, x0: Array) -> None:
         given = self.space.to_host(x0).astype(float)
@@ -193,6 +198,7 @@ class InteriorPoint(Constrained):
         barrier, n = self.barrier, self.n
         self.least_size = max(self.least_size, min(float(abs(self.point).max()), 1.0))
         self.w_units, slope = self.measured_units()
+        self.first_units = self.w_units
         self.f_unit = max(slope, self.f_unit * (y is not None)) or abs(self.f) or 1.0
         margins = share * np.minimum(self.w_units, barrier.upper - barrier.lower)
         w = barrier.pushed(np.concatenate((self.point, self.c)), margins)
@@ -200,7 +206,7 @@ class InteriorPoint(Constrained):
         distances = barrier.distances(w, 1e-12 * self.w_units[barrier.index])
         if y is None:
             self.mu = _FIRST_MU * self.f_unit * share / _PUSH
-            z = self.f_unit / self.w_units[barrier.index]
+            z = X("Z0", 1) * self.f_unit / np.maximum(self.w_units[barrier.index], distances)
             at = Iterate(w, distances, np.zeros(len(self.c)), z)
             if X("LS", 1):
                 at = at._replace(y=self.least_squares_multipliers(at))
@@ -255,7 +261,7 @@ class InteriorPoint(Constrained):
         return residual * barrier.movable
 
     def noise(self, y: np.ndarray) -> float:
-        return self.objective.noise(self.f) + float(abs(y) @ self.rounding)
+        return self.objective.noise(self.f) + float(abs(y) @ self.rounding) + X("FLOOR", 1e-20) * self.f_unit
 
     def merit(self, f: float, violation: np.ndarray) -> float:
         return f + (float(abs(self.iterate.y) @ violation) if self.iterate_arrays else 0.0)
@@ -288,16 +294,19 @@ class InteriorPoint(Constrained):
         new = new._replace(y=at.y + alpha * dy, z=z)
         s = sample.point - point
         steepness = float(abs(self.dual_residual(at) * self.w_units).max())
-        self.hessian.learn(s, before, after, new.y, self.units)
+        unmet = self.theta(c + self.jacobian @ dw[:n], at.w + dw) > 0.1 * start.theta > 1e-7
         self.arrive(sample, after)
+        if unmet and alpha * X("UNMET", 1):
+            new = new._replace(y=self.least_squares_multipliers(new))
+        self.hessian.learn(s, before, after, new.y, self.units)
         self.iterate_arrays, self.shift = list(new), shift or self.shift
         self.stride, self.steps = sqrt(s @ s), self.steps + 1
         if not lowers_phi:
             self.entries = [*self.entries, list(margin_of(start))]
         errors = self.errors(new)
         full = alpha > 0.5
-        ratio = min(errors[0] / steepness, 1.0) if full and steepness and not shift else 1.0
-        left = decrement * ratio * ratio
+        ratio = min(errors[0] / steepness, 1.0) if steepness else 0.0
+        left = decrement * (ratio * ratio if full and not shift else 1.0) / max(1 - ratio, 1e-6)
         if DBG:
             print(f"{self.steps:3} f {self.f:.10g} th {start.theta:.1e} du {errors[0]/self.f_unit:.1e} mu {mu/self.f_unit:.1e} F {self.f_unit:.1e} sh {shift:.0e} a {alpha:.1e} dec {decrement/self.f_unit:.1e} y {abs(new.y*self.w_units[n:]).max(initial=0)/self.f_unit:.1e} {'f' if lowers_phi else 'h'} |s| {self.stride:.1e}")
         self.short_steps = self.short_steps + 1 if alpha < X("SHORT", 1e-2) else 0
@@ -366,7 +375,7 @@ class InteriorPoint(Constrained):
         sample = self.here() if np.array_equal(point, self.point) else self.evaluate(point)
         if X("RESET", 1) and sample.excess < inf:
             lower, upper, s = barrier.lower[n:], barrier.upper[n:], new.w[n:]
-            inner = np.minimum(sample.c - lower, upper - sample.c) > np.minimum(s - lower, upper - s) + self.rounding
+            inner = barrier.movable[n:] & (np.minimum(sample.c - lower, upper - sample.c) > X("KEEP", 0.5) * np.minimum(s - lower, upper - s) + 1e4 * self.rounding)
             if inner.any():
                 w = np.concatenate((new.w[:n], np.where(inner, sample.c, s)))
                 new = new._replace(w=w, distances=barrier.distances(w, new.distances))
@@ -418,7 +427,7 @@ class InteriorPoint(Constrained):
         self.short_steps = 0
         if not self.is_feasible(self.violation):
             self.entries = [*self.entries, list(margin_of(here))]
-            self.restoration = [_RESTORED * here.theta, 0.0, 1e-6]
+            self.restoration = [_RESTORED * here.theta, 0.0, 1e-6, 0.0, inf]
             return BUSY
         if len(self.entries) > 1:
             self.entries = self.entries[:1]
@@ -431,18 +440,24 @@ class InteriorPoint(Constrained):
     def restore_feasibility(self) -> Report:
         """A step on half the squared violations, plus a barrier of their own."""
         barrier, at, n = self.barrier, self.iterate, self.n
-        (goal, mu, damping), units = self.restoration, Units(self.w_units, 1.0)
+        (goal, mu, damping, age, mark), units = self.restoration, self.units._replace(f=1.0)
         sizes, count = units.w[n:], max(barrier.count, 1)
 
         def misfit(sample: Sample, at: Iterate) -> float:
             return 0.5 * float(np.square((sample.c - at.w[n:]) / sizes).sum()) if sample.excess < inf else inf
 
         here = misfit(self.here(), at)
+        if age % X("CRAWL", 10) == 0:
+            if here > 0.9 * mark:
+                return STALLED
+            mark = here
         if not mu:
             mu = 1e-2 * here / count
             at = at._replace(z=mu / at.distances)
         system = NewtonSystem([], self.jacobian, barrier.movable, units, self.sparse_factors)
-        if not system.factor(barrier.sigma(at), damping, sizes * sizes):
+        columns = sizes**-2 @ (self.jacobian * self.jacobian) * units.w[:n] ** 2
+        shape = np.concatenate((np.maximum(columns / (columns.max() or 1.0), X("MARQ", 1e-6)), np.full(len(sizes), X("SMARQ", 1e-3))))
+        if not system.factor(barrier.sigma(at), damping * shape, sizes * sizes):
             return STALLED
         residual, pull = self.c - at.w[n:], mu * barrier.gradient(at.distances, units)
         dw, _ = system.solve(-pull, residual)
@@ -462,7 +477,7 @@ class InteriorPoint(Constrained):
         self.arrive(sample, derivatives)
         mu = min(mu * (_KAPPA_MU if -slope < count * mu else 1.0), misfit(sample, new) / count)
         damping = max(damping * (0.1 if alpha == first else 4 * first / alpha), 1e-16)
-        self.restoration = [goal, mu, damping]
+        self.restoration = [goal, mu, damping, age + 1, mark]
         entry = self.entry(sample, new)
         if DBG:
             print(f"  r f {self.f:.8g} th {entry.theta:.2e} a {alpha:.1e} {first:.1e} mu {mu:.1e} damp {damping:.0e}")
@@ -478,22 +493,57 @@ class InteriorPoint(Constrained):
 
     # For the verification
 
-    def remaining(self) -> float:
+    def escape(self, negligible: float, stalled: bool) -> bool:
+        if stalled or self.hessian.is_modelled or self.margin or self.restoration or not self.gradient.size:
+            return False
+        at, barrier, n = self.iterate, self.barrier, self.n
+        system, shift = self._verified or self.newton_at_point()
+        if not 1e-6 < shift < inf:
+            return False
+        d, zeros = scattered(NumPySpace(at.w)) * self.w_units, np.zeros(len(at.y))
+        for _ in range(20):
+            d = system.solve(d * system.curvature, zeros)[0]
+            d /= abs(d / self.w_units).max()
+        curvature = system.bend(d) - shift * float(system.curvature @ (d * d))
+        if not curvature < -1e-6 * self.f_unit:
+            return False
+        for t in (0.3, -0.3, 0.03, -0.03, 0.003, -0.003):
+            t *= longest_step(at.distances, barrier.approach(d * t), _TAU)
+            sample = self.evaluate((at.w + t * d)[:n])
+            gain = self.f - sample.f - at.y @ (sample.c - self.c - t * d[n:])
+            if sample.excess < inf and gain > max(negligible, -0.1 * curvature * t * t) and (found := self.differentiate(sample)):
+                self.arrive(sample, found)
+                self.go_on(gain)
+                return True
+        return False
+
+    _verified = None
+
+    def newton_at_point(self):
+        at = self.iterate
+        system = self.system(self.hessian.terms(self.here(), self.derivatives, at.y, self.units))
+        return system, system.correct_inertia(self.barrier.sigma(at), 3e-9, self.softness)
+
+    def remaining(self) -> tuple[float, float]:
         """The gain that is left by Newton's model at `x`, or inf if that has no minimum."""
         at, barrier = self.iterate, self.barrier
         if self.restoration or self.margin:
-            return inf
-        system = self.system(self.hessian.terms(self.here(), self.derivatives, at.y, self.units))
-        if not system.correct_inertia(barrier.sigma(at), 1e-9, self.softness) < inf:
-            return inf
+            return inf, inf
+        system, shift = self._verified = self.newton_at_point()
+        if shift == inf:
+            return inf, inf
         dw, _ = system.solve(-self.dual_residual(at), np.zeros(len(at.y)))
-        return abs(system.bend(dw)) / 2 + self.gap(at)
+        return abs(system.bend(dw)) / 2 + self.gap(at), float(abs(dw / self.w_units).max())
 
     def linearise(self) -> Derivatives | None:
         derivatives: Derivatives | None = self.derivatives
         if self.constraints.differenced:  # they may have been refined
             derivatives = self.derivatives_at(self.here(), self.g)
         return derivatives and derivatives._replace(jacobian=dense(derivatives.jacobian))
+
+    def restart(self, turn):
+        self.margin = _PUSH
+        self.hessian.forget()
 
     def follow(self, lead: Lead) -> None:
         assert isinstance(lead, ConstrainedLead)
@@ -513,5 +563,8 @@ class InteriorPoint(Constrained):
             return
         self.hessian.learn(s, before, lead.derivatives, -lead.multipliers, self.units)
         self.iterate_arrays = list(self.iterate._replace(y=-lead.multipliers))
+        self.go_on(gain)
+
+    def go_on(self, gain):
         self.mu = min(max(self.mu, 0.1 * gain / max(self.barrier.count, 1)), 1e-3 * self.f_unit)
         self.margin = max(self.mu / self.f_unit, 1e-14)

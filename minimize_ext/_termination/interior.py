@@ -1,5 +1,7 @@
 """The termination of an interior-point run, whose steps lower no one merit function."""
 
+from dataclasses import replace
+from .._parts.state import stored
 from math import inf
 
 import numpy as np
@@ -8,7 +10,7 @@ from .._parts.constraints import ConstrainedReport
 from .._parts.report import PAIRS_UP_TO, Report
 from .._parts.stop import Cause, Stop, converged
 from .._solvers.interior_point import InteriorPoint
-from .accuracy import CLEAR, SLACK
+from .accuracy import CLEAR, SLACK, Accuracy
 from .constrained import STRAYED, ConstrainedTermination
 from .termination import STATIONARY
 
@@ -42,21 +44,42 @@ class InteriorTermination(ConstrainedTermination):
             self.pairs = [*self.pairs[1 - self._kept :], (0.0, 0.0, *report.secant, report.curvature)]
         return report.moved
 
+    leads: int = stored("leads", 0)
+    least_excess: float = stored("least_excess", inf)
+
+    def _accuracy(self) -> Accuracy:
+        solver, accuracy = self.solver, super()._accuracy()
+        least = solver.noise(y := solver.iterate.y)
+        if self.leads > 2:
+            least += min(solver.lenience * float(abs(y) @ (1 / solver.strictness)), 1e-7 * solver.f_unit)
+        return replace(accuracy, least=max(accuracy.least, least))
+
     def verify(self, may_move: bool) -> bool:
         solver, monitor = self.solver, self.monitor
-        if self.is_met or not may_move or solver.n <= 100 or solver.hessian.is_modelled:
+        if self.is_met or not may_move or solver.hessian.is_modelled:
+            self.leads += 1
             return super().verify(may_move)
+        small = solver.n <= 100
         feasible, stuck = solver.is_feasible(solver.violation), monitor.stalled or monitor.unbounded
-        accuracy = monitor.accuracy(solver.f, solver.noise(solver.iterate.y))
-        left = solver.remaining() if feasible else inf
-        done = left <= accuracy.tolerance(CLEAR if stuck else SLACK)
+        accuracy = self._accuracy()
+        left, stride = solver.remaining() if feasible else (inf, inf)
+        if not stuck:
+            left = max(left, monitor.left)
+        done = accuracy.is_negligible(left, stride, CLEAR if stuck and not small else SLACK)
+        if small and not done and (stuck or monitor.steps >= monitor.checkup_at):
+            self.leads += 1
+            return super().verify(may_move)
         if done or stuck:
             self._audit_jacobians(np.arange(len(solver.c)), solver.derivatives)
         if done:
             return self._conclude(converged(STATIONARY), accuracy)
-        if stuck and not solver.is_feasible(solver.best_violation):
-            raise Stop(Cause.INFEASIBLE)
         if stuck:
-            raise Stop(Cause.STALLED, None if feasible else STRAYED)
+            excess = float(solver.strictness @ solver.best_violation)
+            if feasible or not excess < self.least_excess / 2:
+                if not solver.is_feasible(solver.best_violation):
+                    raise Stop(Cause.INFEASIBLE)
+                raise Stop(Cause.STALLED, None if feasible else STRAYED)
+            self.least_excess = excess
+            solver.restart(0)
         self._resume(solver.f, accuracy)
         return False

@@ -18,6 +18,8 @@ class Units(NamedTuple):
 
     w: np.ndarray
     f: float
+    first: np.ndarray
+    """What `w` was at the start. The damping goes by it, or it would never hold anything back."""
 
 
 class Iterate(NamedTuple):
@@ -58,11 +60,11 @@ class Barrier:
 
     def value(self, distances: np.ndarray, units: Units) -> float:
         """What the barrier adds to f, for each unit of mu."""
-        scaled = distances / units.w[self.index]
+        scaled = distances / units.first[self.index]
         return float(self._damping @ scaled - np.log(scaled).sum())
 
     def gradient(self, distances: np.ndarray, units: Units) -> np.ndarray:
-        return self.summed(self.signs * (self._damping / units.w[self.index] - 1 / distances))
+        return self.summed(self.signs * (self._damping / units.first[self.index] - 1 / distances))
 
     def sigma(self, at: Iterate) -> np.ndarray:
         """The primal-dual Hessian of the barrier, which is diagonal."""

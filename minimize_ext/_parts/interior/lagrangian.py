@@ -17,7 +17,8 @@ _LEAST_SHARE = 0.2
 # A rank-one update is left out if its denominator is below this share of its terms.
 _SKIPPED = 1e-8
 import os
-X = lambda k, d: float(os.environ.get(k, d))
+from functools import cache
+X = cache(lambda k, d: float(os.environ.get(k, d)))
 
 
 class LagrangianHessian(Stateful):
