@@ -136,12 +136,14 @@ def membrane(n):
 def network(rng, buses):
     """The ends and lengths of lines between neighbouring places, about two for each place."""
     side = int(np.ceil(buses**0.5))
-    places = np.column_stack(np.divmod(np.arange(buses), side)) + rng.uniform(-0.3, 0.3, (buses, 2))
+    places = np.column_stack(np.divmod(np.arange(buses), side)) + rng.uniform(
+        -0.15, 0.15, (buses, 2)
+    )
     corners = Delaunay(places).simplices
     sides = np.stack([corners, np.roll(corners, 1, axis=1)], axis=-1).reshape(-1, 2)
     ends = np.unique(np.sort(sides), axis=0)
     lengths = np.linalg.norm(places[ends[:, 0]] - places[ends[:, 1]], axis=1)
-    return ends[lengths < 1.3].T, lengths[lengths < 1.3]
+    return ends[lengths < 1.25].T, lengths[lengths < 1.25]
 
 
 def summed_at(buses, count, values):

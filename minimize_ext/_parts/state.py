@@ -38,6 +38,9 @@ class Stateful:
 
     def __init_subclass__(cls) -> None:
         fields = {name: value for name, value in vars(cls).items() if isinstance(value, _Stored)}
+        for base in cls.__bases__:
+            if issubclass(base, Stateful):
+                cls.schema, cls._on_host = cls.schema | base.schema, cls._on_host | base._on_host
         cls.schema = cls.schema | {field.key: name for name, field in fields.items()}
         cls._on_host = cls._on_host | {field.key for field in fields.values() if field.on_host}
         for name, field in fields.items():

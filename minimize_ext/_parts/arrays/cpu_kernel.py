@@ -16,6 +16,7 @@ from typing import Any
 import numba
 import numpy as np
 
+from .compiled import compiled
 from .machine import usable_cores
 from .space import Rule, Space
 from .tracing import Program, describe, trace
@@ -114,11 +115,7 @@ def _build(rule: Rule, signature: tuple[Any, ...], dtype: np.dtype) -> tuple[Pro
     scope: dict[str, Any] = {"__name__": __name__, "np": np, "T": dtype.type}
     scope |= {"sqrt": math.sqrt, "add": _add, "larger": _larger, "inf": math.inf}
     exec(compile(f"def {name}{source}", __file__, "exec"), scope)
-    flags = {"nogil": True, "error_model": "numpy"}
-    try:
-        return program, numba.njit(scope[name], cache=True, **flags)
-    except RuntimeError:  # Numba found no folder that it can write to
-        return program, numba.njit(scope[name], **flags)
+    return program, compiled(scope[name])
 
 
 class CpuKernel:

@@ -8,7 +8,7 @@ from ..arrays import Array
 from ..arrays.floats import Each
 from ..box import limits_of, step_inside
 from ..state import Stateful, stored
-from .scales import Scales, Sweep, largest, per_value
+from .scales import Scales, Sweep
 
 SCHEMES = ("2-point", "3-point", "cs")
 # A gradient's forward differences are lost once none of them is this many times the noise.
@@ -100,13 +100,15 @@ class Differences(Stateful):
         noise = each.maximum(precision * magnitude, self.scales.noise)
         self.noise_then = each.where(central, noise, self.noise_then)
         steps = self.steps(x, precision)
-        changes = largest(op, axes.slopes) * steps
+        changes = self.scales.largest(axes.slopes) * steps
         if self.vector:
             idle, _ = self._out_of_range(changes, magnitude, precision)
             self.idle = idle if self.idle is None else each.where(central, idle, self.idle)
             self.central = self.always_central
         else:
-            (truncation,) = op.floats(op.max_abs(largest(op, axes.curvatures) * steps * steps))
+            (truncation,) = op.floats(
+                op.max_abs(self.scales.largest(axes.curvatures) * steps * steps)
+            )
             self.truncation = each.where(central, truncation / 2, self.truncation)
             (ratio,) = op.floats(op.max_abs(steps / before + before / steps))
             self.revisions = each.where(ratio > _FAR_OFF, self.revisions + 1, self.revisions)
@@ -173,13 +175,13 @@ class Differences(Stateful):
             steps = step_inside(op, x, steps, *limits_of(scales.box)) - x
         redo = None if wanted is True else (steps != 0) & wanted
         offsets, changes = ahead = scales.secants(sweep, x, f, steps, redo)
-        sizes = largest(op, changes)
+        sizes = self.scales.largest(changes)
         if op.each.any(op.each.negate(op.floats(op.max_abs(sizes))[0] < inf)):
             outside = ~op.xp.isfinite(sizes)  # the edge of the domain: look the other way
             offsets, changes = scales.secants(sweep, x, f, -steps, outside, ahead)
-            sizes = largest(op, changes)
+            sizes = self.scales.largest(changes)
         if redo is None and scales.box is None:
-            return changes / per_value(offsets, changes), sizes
+            return changes / scales.per_value(offsets, changes), sizes
         return scales.over(changes, offsets), sizes
 
     def _is_unsuitable(self, changes: Array, magnitude: Each, precision: float) -> Each:

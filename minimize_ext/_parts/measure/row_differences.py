@@ -37,18 +37,29 @@ class RowDifferences(Differences):
     def jacobian(
         self, sweep: Sweep, x: np.ndarray, values: np.ndarray, precision: float
     ) -> np.ndarray:
+        return self._slopes(sweep, x, values, precision).T  # type: ignore[return-value]
+
+    def _slopes(self, sweep: Sweep, x: np.ndarray, values: np.ndarray, precision: float) -> Array:
+        f = self._spread(values)
         if not self.adaptive:
-            return self.derivative(sweep, x, values, 1.0, precision).T  # type: ignore[return-value]
+            return self.derivative(sweep, x, f, 1.0, precision)
         if self.units is None:
-            self._revise_units(x, values, self._forward(sweep, x, values, precision, True)[0])
-        units = self.units
-        assert units is not None
-        slopes = self.derivative(lambda *at: sweep(*at) / units, x, values / units, 1.0, precision)
+            self._revise_units(x, values, self._forward(sweep, x, f, precision, True)[0])
+        assert self.units is not None
+        units = self._spread(self.units)
+        slopes = self.derivative(lambda *at: sweep(*at) / units, x, f / units, 1.0, precision)
         self._revise_units(x, values, slopes := slopes * units)
-        return slopes.T  # type: ignore[return-value]
+        return slopes
+
+    def _spread(self, per_row: np.ndarray) -> Any:
+        """A number for each row, shaped to broadcast against the values of a sweep."""
+        return per_row
+
+    def _terms(self, x: np.ndarray, slopes: Array) -> Any:
+        return abs(x).dot(abs(slopes))
 
     def _revise_units(self, x: np.ndarray, values: np.ndarray, slopes: Array) -> None:
-        terms = abs(x).dot(abs(slopes)) + abs(values)
+        terms = self._terms(x, slopes) + abs(values)
         self.units = np.where((terms > 0) & (terms < inf), terms, 1.0)
 
     def refine_rows(

@@ -61,16 +61,6 @@ def _within(op: Space, steps: Array, down: Array, up: Array) -> tuple[Array, Arr
     return op.where(both, steps, aside), op.where(both, -steps, 2 * aside)
 
 
-def _up_to_edge(op: Space, room: tuple[Array, Array], *sides: Secants) -> tuple[Array, Array]:
-    """The room down and up, ending well short of the offsets at which f was not finite."""
-    down, up = room
-    for offsets, changes in sides:
-        beyond = ~op.xp.isfinite(largest(op, changes))
-        down = op.where(beyond & (offsets < 0), -offsets / 100, down)
-        up = op.where(beyond & (offsets > 0), offsets / 100, up)
-    return down, up
-
-
 def largest(op: Space, values: Array) -> Array:
     """For each variable, the largest magnitude among the function's values."""
     return abs(values) if values.ndim == op.vector_ndim else op.xp.max(abs(values), axis=1)
@@ -96,6 +86,20 @@ class Scales(Stateful):
 
     def __init__(self, space: Space, box: Box | None) -> None:
         self.space, self.box = space, box
+
+    # How a sweep lays out its values
+
+    def largest(self, values: Array) -> Array:
+        return largest(self.space, values)
+
+    def per_value(self, factors: Array, values: Array) -> Array:
+        return per_value(factors, values)
+
+    def unmoved(self, f: Array) -> Array:
+        """What a sweep would give that moved no variable."""
+        return self.space.stack([f] * self.space.n)
+
+    # Sizes and steps
 
     def guess(self, x: Array) -> Array:
         """Each variable's own size; for a zero, that of the others, or failing that one."""
@@ -213,12 +217,12 @@ class Scales(Stateful):
             halves = self.over(
                 slopes - self.over(far.changes, far.offsets), near.offsets - far.offsets
             )
-            second = largest(op, halves)
+            second = self.largest(halves)
             redo = ~op.xp.isfinite(second)
             if strayed := op.any(redo):  # the edge of the domain acts as a bound
-                room = _up_to_edge(op, room or self._room(x), near, far)
+                room = self._up_to_edge(room or self._room(x), near, far)
             if adaptive:
-                taken, changes = abs(near.offsets), largest(op, near.changes)
+                taken, changes = abs(near.offsets), self.largest(near.changes)
                 forward, resolved = self._forward_step(
                     x, taken, changes, second, sizes, magnitude, precision, vector
                 )
@@ -255,7 +259,7 @@ class Scales(Stateful):
         if room is not None:  # where f is not finite on either side, the slope is unknown, not zero
             movable = op.maximum(*self._room(x)) > 4 * op.eps * abs(x)
             lever = op.where((lever == 0) & movable, nan, lever)
-        return Axes(*near, slopes - halves * per_value(lever, slopes), 2 * halves)
+        return Axes(*near, slopes - halves * self.per_value(lever, slopes), 2 * halves)
 
     def _forward_step(
         self,
@@ -312,13 +316,13 @@ class Scales(Stateful):
         moved = step_inside(op, x, offsets, *limits)
         redo = (moved != x) & wanted
         values = sweep(x, moved, redo)
-        values = op.where(per_value(redo, values), values, f)
+        values = op.where(self.per_value(redo, values), values, f)
         grown = shrunk = redo & False
         first = moved, values
         longest = op.maximum(abs(offsets), 1.0)
         faint = each.maximum(changes[0] * scale, _FELT * self.noise)
         for turn in range(_MOST_PASSES):
-            change = largest(op, values - f)
+            change = self.largest(values - f)
             lost = ~op.xp.isfinite(change) & (abs(f) < inf)
             resolved = (change > faint) | lost
             # Without a scale, the variable that changes f least stands in for one.
@@ -347,10 +351,10 @@ class Scales(Stateful):
             redo = redo & (moved != before) & (moved != x)
             moved = op.where(redo, moved, before)
             if op.any(redo):
-                values = op.where(per_value(redo, values), sweep(x, moved, redo), values)
+                values = op.where(self.per_value(redo, values), sweep(x, moved, redo), values)
         # On a plateau, far-flung points would lose what little the first ones show.
-        in_vain = grown & ~shrunk & (largest(op, values - f) <= faint)
-        values = op.where(per_value(in_vain, values), first[1], values)
+        in_vain = grown & ~shrunk & (self.largest(values - f) <= faint)
+        values = op.where(self.per_value(in_vain, values), first[1], values)
         return op.where(in_vain, first[0], moved), values
 
     def secants(
@@ -369,23 +373,30 @@ class Scales(Stateful):
         if redo is None and self.box is None:
             return Secants(offsets, op.asarray(sweep(x, moved, None) - f))
         wanted = offsets != 0 if redo is None else redo & (offsets != 0)
-        values = (
-            sweep(x, moved, wanted) if not op.on_host or op.any(wanted) else op.stack([f] * op.n)
-        )
+        values = sweep(x, moved, wanted) if not op.on_host or op.any(wanted) else self.unmoved(f)
         changes = op.asarray(values - f)
-        changes = op.where(per_value(wanted, changes), changes, 0.0)
+        changes = op.where(self.per_value(wanted, changes), changes, 0.0)
         if old is None:
             return Secants(op.keep(offsets, wanted), changes)
         assert redo is not None
-        changes = op.where(per_value(redo, changes), changes, old.changes)
+        changes = op.where(self.per_value(redo, changes), changes, old.changes)
         return Secants(op.where(redo, offsets, old.offsets), changes)
 
     def over(self, changes: Array, offsets: Array) -> Array:
         """Quotients, which are zero for a variable that did not move."""
-        return changes / per_value(self.space.where(offsets == 0, inf, offsets), changes)
+        return changes / self.per_value(self.space.where(offsets == 0, inf, offsets), changes)
 
     def _room(self, x: Array) -> tuple[Array, Array]:
         """How far each variable may move down and up."""
         if self.box is None:
             return (self.space.xp.full_like(x, inf),) * 2
         return x - self.box.lower, self.box.upper - x
+
+    def _up_to_edge(self, room: tuple[Array, Array], *sides: Secants) -> tuple[Array, Array]:
+        """The room down and up, ending well short of the offsets at which f was not finite."""
+        op, (down, up) = self.space, room
+        for offsets, changes in sides:
+            beyond = ~op.xp.isfinite(self.largest(changes))
+            down = op.where(beyond & (offsets < 0), -offsets / 100, down)
+            up = op.where(beyond & (offsets > 0), offsets / 100, up)
+        return down, up

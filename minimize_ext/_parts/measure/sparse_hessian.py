@@ -1,0 +1,198 @@
+"""A sparse Hessian whose pattern nobody gave, from coloured differences of a gradient."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, eye_array
+
+from ..arrays import NumPySpace, Space
+from ..box import Box, limits_of, project, step_inside
+from ..patterns import scattered
+from ..state import Stateful, stored
+from .colouring import as_pattern, dense_rows, entry_rows, only, row_lengths, star_colours
+from .group_testing import DENSE_FROM, find_pattern
+from .pattern_check import incomplete_row
+from .scales import ROUNDINGS, Scales
+
+Gradient = Callable[[np.ndarray], np.ndarray]
+
+# A variable that starts next to zero is taken to be at least this share of the mean size.
+_LEAST_SIZE = 1e-3
+# Entries that make up less than this share of a row hardly slow Newton's method.
+_NEGLIGIBLE = 1e-4
+
+
+class _Site:
+    """The gradient around one point."""
+
+    def __init__(
+        self, gradient: Gradient, x: Any, g: Any, noise: Any, steps: Any, box: Box | None
+    ) -> None:
+        self.gradient, self.x, self.g, self.noise, self.steps = gradient, x, g, noise, steps
+        self.space, self.box = NumPySpace(x), box
+
+    def moved(self, offsets: Any) -> Any:
+        return step_inside(self.space, self.x, offsets, *limits_of(self.box))
+
+    def change_at(self, spare: Any) -> Any:
+        return self.gradient(spare) - self.g
+
+    def further(self, stretch: float) -> "_Site":
+        """A point nearby with no special values, at which entries would vanish by chance."""
+        x = self.moved(self.steps * scattered(self.space, 1) * (stretch * stretch**0.25))
+        g = np.array(self.gradient(x.copy()))
+        return _Site(self.gradient, x, g, self.noise, self.steps, self.box)
+
+
+class _Plan:
+    """Which call shows each entry of a symmetric pattern."""
+
+    def __init__(self, pattern: csr_array) -> None:
+        self.pattern, self.colours = pattern, star_colours(pattern)
+        rows, columns = entry_rows(pattern), pattern.indices
+        direct = self.colours[columns] <= self.colours[rows]
+        self.read, self.moved = np.where(direct, rows, columns), np.where(direct, columns, rows)
+        labels = self.colours[self.moved]
+        self.shown = np.split(labels.argsort(stable=True), np.bincount(labels).cumsum())[:-1]
+
+    def measure(self, site: _Site) -> csr_array:
+        x, pattern, entries = site.x, self.pattern, np.zeros(self.pattern.nnz)
+        ahead = site.moved(site.steps)
+        for colour, shown in enumerate(self.shown):
+            for other_way in (False, True) if len(shown) else ():  # at the edge of the domain
+                end = (
+                    project(site.space, 2 * x - ahead, *limits_of(site.box)) if other_way else ahead
+                )
+                change = site.change_at(np.where(self.colours == colour, end, x))
+                slopes = change[self.read[shown]] / (end - x)[self.moved[shown]]
+                finite = np.isfinite(slopes)
+                entries[shown[finite]] = slopes[finite]
+                if not len(shown := shown[~finite]):
+                    break
+        return csr_array((entries, pattern.indices.copy(), pattern.indptr.copy()), pattern.shape)
+
+
+class SparseHessian(Stateful):
+    """The Hessian of a function, such as a Lagrangian, from its gradient alone. On the host.
+
+    Each Hessian takes a call for each colour, and one along a scattered direction that checks the
+    pattern. Where entries are missing, as at the first point, the pattern grows: by the pairs of
+    variables that share a constraint if those suffice, and otherwise by group testing. No call is
+    outside the bounds. A dense row with its column costs one call.
+
+    Its state belongs among the objective's `measurements`, as it changes within a step.
+    """
+
+    starts: np.ndarray | None = stored("row_starts", on_host=True)
+    columns: np.ndarray | None = stored("columns", on_host=True)
+    least: np.ndarray | None = stored("least_sizes", on_host=True)
+    dense: bool = stored("dense", False)
+    """Whether the Hessian has proved dense."""
+    revisions: int = stored("revisions", 0)
+    """How often the pattern has grown. While this stays, so do the matrix's index arrays."""
+
+    def __init__(self, host: NumPySpace, box: Box | None) -> None:
+        self.space, self.box = host, box
+        self.free = np.ones(host.n, bool) if box is None else np.asarray(box.lower < box.upper)
+        self._plan: _Plan | None = None
+
+    def restore(self, saved: Mapping[str, Any], space: Space) -> None:
+        super().restore(saved, space)
+        self._plan = None
+
+    def at(
+        self,
+        gradient: Gradient,
+        x: np.ndarray,
+        g: np.ndarray,
+        precision: float,
+        jacobian: Any = None,
+        terms: np.ndarray | None = None,
+    ) -> csr_array | None:
+        """Both triangles of the Hessian at `x`, where the `gradient` is `g`; or None if dense.
+
+        Dense means that over 80 rows have over 80 entries each, as with a portfolio's risk or
+        (Σx)². Finding that takes about 130 calls and 81 n indices, once; from then on the answer
+        is None at no cost, and the caller should turn to a quasi-Newton model or to products.
+
+        `gradient` gets a new array at each call, and has this relative `precision`. `jacobian` is
+        that of the nonlinear constraints, or its pattern, and only saves calls. `terms` is the size
+        of what each slope sums, if that is more than `abs(g)`: |∇f| + |J|'|v| for a Lagrangian.
+        The pattern is found soonest if no multiplier is zero at the first point.
+
+        The diagonal is always stored, but fixed variables have no entries at all.
+        """
+        if self.dense:
+            return None
+        noise = ROUNDINGS * precision * (abs(g) if terms is None else terms)
+        site = _Site(gradient, x, g, noise, self._sizes(x) * precision**0.5, self.box)
+        if self.columns is not None:
+            hessian = self._planned().measure(site)
+            if self._is_complete(hessian, site):
+                return hessian
+        self._grow(site, precision, jacobian)
+        return None if self.dense else self._planned().measure(site)
+
+    def _sizes(self, x: np.ndarray) -> np.ndarray:
+        if self.least is None:
+            guess: Any = Scales(self.space, self.box).guess(x)
+            self.least = np.minimum(np.maximum(guess, _LEAST_SIZE * guess.mean()), 1.0)
+        return np.maximum(abs(x), self.least)
+
+    def _planned(self) -> _Plan:
+        if self._plan is None:
+            assert self.columns is not None
+            ones = np.ones(len(self.columns), bool)
+            self._plan = _Plan(csr_array((ones, self.columns, self.starts), (self.space.n,) * 2))
+        return self._plan
+
+    def _is_complete(self, hessian: csr_array, site: _Site) -> bool:
+        x, sizes = site.x, abs(hessian)
+        moved = site.moved(site.steps * scattered(self.space, 2))
+        errors = (site.change_at(moved.copy()) - hessian @ (moved - x)) * self.free
+        allowed = sizes @ (_NEGLIGIBLE * site.steps) + site.noise * (row_lengths(hessian) + 1)
+
+        def change_at(point: Any) -> Any:
+            return site.change_at(point.copy())
+
+        return incomplete_row(self.space, hessian, change_at, x, moved, errors, allowed) is None
+
+    def _grow(self, site: _Site, precision: float, jacobian: Any) -> None:
+        """Add the entries that are there near the site."""
+        n, stretch = self.space.n, precision**-0.25
+        near = site.further(stretch)
+        near = near if np.isfinite(near.g).all() else site
+        known = eye_array(n, dtype=bool) if self.columns is None else self._planned().pattern
+        trial = _Plan(self._among_free(known + _sharing_a_row(jacobian, n))).measure(near)
+        found: csr_array | None
+        if near is not site and self._is_complete(trial, near):
+            found = trial != 0
+        else:
+            ahead = near.moved(
+                near.steps * scattered(self.space, 3) * (1 if near is site else stretch)
+            )
+
+            def responds(mask: np.ndarray) -> np.ndarray:
+                change = near.change_at(np.where(mask, ahead, near.x))
+                return self.free & (abs(change) > near.noise)
+
+            found = find_pattern(responds, n)
+        if found is None:
+            self.dense = True
+            return
+        pattern = self._among_free(known + found)
+        self.revisions += self.columns is None or pattern.nnz > len(self.columns)
+        self.starts, self.columns, self._plan = pattern.indptr, pattern.indices, None
+
+    def _among_free(self, matrix: Any) -> csr_array:
+        pattern = as_pattern(matrix)
+        return only(pattern, self.free[entry_rows(pattern)] & self.free[pattern.indices])
+
+
+def _sharing_a_row(jacobian: Any, n: int) -> csr_array:
+    """The pairs of variables that a constraint may couple. Long rows would give too many."""
+    pattern = csr_array((0, n), dtype=bool) if jacobian is None else as_pattern(jacobian)
+    long = dense_rows(pattern) | (row_lengths(pattern) > DENSE_FROM)
+    pattern = only(pattern, ~long[entry_rows(pattern)])
+    return pattern.T @ pattern
