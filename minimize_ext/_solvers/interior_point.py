@@ -308,7 +308,7 @@ class InteriorPoint(Constrained):
         ratio = min(errors[0] / steepness, 1.0) if steepness else 0.0
         left = decrement * (ratio * ratio if full and not shift else 1.0) / max(1 - ratio, 1e-6)
         if DBG:
-            print(f"{self.steps:3} f {self.f:.10g} th {start.theta:.1e} du {errors[0]/self.f_unit:.1e} mu {mu/self.f_unit:.1e} F {self.f_unit:.1e} sh {shift:.0e} a {alpha:.1e} dec {decrement/self.f_unit:.1e} y {abs(new.y*self.w_units[n:]).max(initial=0)/self.f_unit:.1e} {'f' if lowers_phi else 'h'} |s| {self.stride:.1e}")
+            print(f"{self.steps:3} f {self.f:.10g} th {start.theta:.1e} du {errors[0]/self.f_unit:.1e} mu {mu/self.f_unit:.1e} F {self.f_unit:.1e} sh {shift:.0e} a {alpha:.1e} dec {decrement/self.f_unit:.1e} y {abs(new.y*self.w_units[n:]).max(initial=0)/self.f_unit:.1e} {'f' if lowers_phi else 'h'} |s| {self.stride:.1e} {system.log}")
         self.short_steps = self.short_steps + 1 if alpha < X("SHORT", 1e-2) else 0
         solved = (full and decrement <= X("DEC", 0.1) * mu) or decrement <= noise
         self.revise_barrier(errors, solved, hessians)

@@ -136,4 +136,5 @@ class NewtonSystem:
             solution += share * direction
             residual -= share * image
             sizes.append(sqrt(residual @ residual))
+        self.log = (len(basis), f"{sizes[0]/goal*_RESIDUAL:.0e} {sizes[-1]/goal*_RESIDUAL:.0e}")
         return solution
