@@ -100,6 +100,9 @@ class InteriorPoint(Constrained):
     restoration: list[float] = stored("restoration", ())
     """In that phase: the violation that ends it, its own mu, and its damping."""
     stride: float = stored("step_length", 0.0)
+    jams: int = stored("jams", 0)
+    negligible: float = stored("negligible", 0.0)
+    raises: int = stored("raises", 0)
     steps: int = stored("steps", 0)
     short_steps: int = stored("short_steps", 0)
 
@@ -109,7 +112,7 @@ class InteriorPoint(Constrained):
         self.hessian, self.sparse_factors = LagrangianHessian(problem), SparseFactors()
         self.softness = 1e-10 if self.constraints.differenced else X("SOFT", 1e-14)
         if self.n > _SMALL:
-            self.pace = Pace(slack=X("LSLACK", 30.0))
+            self.pace = Pace(slack=X("LSLACK", 100.0))
 
     # The state
 
@@ -221,7 +224,7 @@ class InteriorPoint(Constrained):
         if not system.factor(np.zeros(len(at.w)), 1.0, 1e-10):
             return zeros
         y = system.solve(-self.dual_residual(at._replace(y=zeros)), zeros)[1]
-        return y if (abs(y) * self.w_units[n:] < _WILD_MULTIPLIER * self.f_unit).all() else zeros
+        return y if (abs(y) * self.w_units[n:] < _WILD_MULTIPLIER * len(y) * self.f_unit).all() else zeros
 
     def enter(self) -> Report:
         """Get inside the bounds from a point that the verification has led to."""
@@ -286,6 +289,7 @@ class InteriorPoint(Constrained):
         noise += 8e-16 * abs(start.phi * self.f_unit - f)
         search = Search(self.entries, start, slope / self.f_unit, noise / self.f_unit)
         decrement = abs(system.bend(dw))
+        unmet = start.theta > 1e-6 and self.theta(c + self.jacobian @ dw[:n], at.w + dw) > 0.1 * start.theta
         if (found := self.search(search, system, b, dw, dy)) is None:
             return self.fail(decrement)
 
@@ -294,7 +298,6 @@ class InteriorPoint(Constrained):
         new = new._replace(y=at.y + alpha * dy, z=z)
         s = sample.point - point
         steepness = float(abs(self.dual_residual(at) * self.w_units).max())
-        unmet = self.theta(c + self.jacobian @ dw[:n], at.w + dw) > 0.1 * start.theta > 1e-7
         self.arrive(sample, after)
         if unmet and alpha * X("UNMET", 1):
             new = new._replace(y=self.least_squares_multipliers(new))
@@ -306,12 +309,20 @@ class InteriorPoint(Constrained):
         errors = self.errors(new)
         full = alpha > 0.5
         ratio = min(errors[0] / steepness, 1.0) if steepness else 0.0
-        left = decrement * (ratio * ratio if full and not shift else 1.0) / max(1 - ratio, 1e-6)
+        left = decrement * (ratio * ratio if full and not shift else 1.0) / max(1 - ratio, 1e-3)
         if DBG:
             print(f"{self.steps:3} f {self.f:.10g} th {start.theta:.1e} du {errors[0]/self.f_unit:.1e} mu {mu/self.f_unit:.1e} F {self.f_unit:.1e} sh {shift:.0e} a {alpha:.1e} dec {decrement/self.f_unit:.1e} y {abs(new.y*self.w_units[n:]).max(initial=0)/self.f_unit:.1e} {'f' if lowers_phi else 'h'} |s| {self.stride:.1e} {system.log}")
         self.short_steps = self.short_steps + 1 if alpha < X("SHORT", 1e-2) else 0
-        solved = (full and decrement <= X("DEC", 0.1) * mu) or decrement <= noise
-        self.revise_barrier(errors, solved, hessians)
+        solved = (alpha > X("FULL", 0.9) and not shift and decrement <= (X("DEC", 0.1) + X("DECN", 10) * barrier.count) * mu) or decrement <= noise
+        jammed = longest_step(at.distances, barrier.approach(dw), self.tau) < X("JAM", 0.2)
+        self.jams = self.jams + 1 if jammed and -slope > X("JF", 1) * barrier.count * mu else 0
+        if self.jams >= X("NJ", 2) and self.raises < X("NR", 5):
+            self.jams = 0
+            self.mu = min(-slope / barrier.count * X("JS", 1), mu * X("JM", 1e3))
+            self.raises += 1
+            self.entries = first_filter(self.theta(self.c, new.w))
+        else:
+            self.revise_barrier(errors, solved, hessians)
         if self.short_steps > X("NSHORT", 8) and start.theta > 1e-6:
             self.fail(inf)
 
@@ -395,13 +406,17 @@ class InteriorPoint(Constrained):
         at, mu, (dual, primal, scale) = self.iterate, self.mu, errors
         products = at.z * at.distances
         lowest = max(_FASTEST * mu, 1e-3 * self.noise(at.y) / max(len(products), 1), 1e-200)
-        while self.mu > lowest:
+        last = self.negligible / max(len(products), 1)
+        while self.mu > lowest and len(products):
             off_centre = float(abs(products - self.mu).max(initial=0.0))
-            error = max(primal, 0.0 if solved else max(dual, off_centre) / scale)
+            error = max(primal * X("PR", 1), 0.0 if solved else X("PAPER", 30) * max(dual, off_centre) / scale)
             if error > self.options.tightness * self.mu:
                 break
-            self.mu = max(self.mu * min(_KAPPA_MU, sqrt(self.mu / self.f_unit)), lowest)
+            self.mu = max(self.mu * min(X("KMU", 0.2), sqrt(self.mu / self.f_unit)), lowest)
             solved = False
+            if mu > 2 * last and self.mu < X("SNAP", 30) * last:
+                self.mu = last
+                break
         sizes, slope = self.measured_units()
         if slope < self.f_unit:  # at a minimum inside the constraints, only the curvature is left
             curvature = sum(abs(term.diagonal()) for term in hessians) * sizes[: self.n] ** 2

@@ -36,6 +36,7 @@ class InteriorTermination(ConstrainedTermination):
             met = report.full and feasible and (solver.mu <= limit or not solver.barrier.count)
             self.step_sizes, self.step_options = [solver.stride if met else inf], ["xtol"]
         monitor.rebase(f + abs(self.first_f - f), inf)
+        solver.negligible = monitor.accuracy(f, 0.0).tolerance(solver.pace.slack / 10)
         left = report.left if solver.strictness.dot(solver.violation) <= len(solver.c) else inf
         stalled = report.stalled or self.setbacks > _MOST_IDLE_STEPS
         watched = Report(report.moved, stalled, report.x, f, None, report.gain, left)

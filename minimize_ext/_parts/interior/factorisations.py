@@ -12,6 +12,7 @@ from scipy.linalg import lapack
 from scipy.sparse import csc_array, csr_array
 
 from ..hessians.cholesky import factor_on_host
+from .lagrangian import X
 from ..matrices import HostMatrix, dense, sparse
 
 Solve = Callable[[np.ndarray], np.ndarray]
@@ -100,7 +101,8 @@ class SparseFactors:
         import qdldl  # only a sparse problem pays for the import
 
         matrix, least = self._matrix, _LEAST_PIVOT / (scale * scale)
-        least[self._n :] *= -1
+        least[self._n :] *= -X("RD", 1)
+        least[: self._n] *= X("RP", 1e-3)
         matrix.data[:] = self._values
         matrix.data[self._diagonal] += diagonal + least
         try:

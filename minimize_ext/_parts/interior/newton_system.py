@@ -19,7 +19,8 @@ _DOWN, _UP, _FIRST_UP = 1 / 3, 8.0, 100.0
 # The curvature that holds a fixed variable, and the least that any has.
 _HELD, _FLAT = 1e40, 1e-20
 # Refinement ends at this share of the right-hand side, or when it has stopped paying.
-_RESIDUAL, _MOST_REFINEMENTS = 1e-9, 12
+from .lagrangian import X
+_RESIDUAL, _MOST_REFINEMENTS = X("RES", 1e-9), 12
 
 
 def _is_dense(hessians: Sequence[HostMatrix], jacobian: HostMatrix) -> bool:
