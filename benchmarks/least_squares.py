@@ -1,17 +1,19 @@
 """`gauss_newton` against `scipy.optimize.least_squares`: accuracy, time and memory.
 
-    python -m benchmarks.least_squares FOLDER
+    python -m benchmarks.least_squares [FOLDER]
 
 The folder holds the files of NIST's nonlinear regressions (see `nist.py`). Each is fitted from both
 of its starts without a Jacobian, and counts as solved with four digits of every parameter.
+Without a folder, only the fits with `jac_sparsity` are run.
 """
 
 import argparse
+import time
 import warnings
 
 import numpy as np
 from scipy.optimize import least_squares, minimize
-from scipy.sparse import diags_array
+from scipy.sparse import coo_array, diags_array, eye_array, kron, vstack
 from scipy.sparse.linalg import aslinearoperator
 
 from minimize_ext import gauss_newton
@@ -116,11 +118,95 @@ def large():
         print(f"{name}, 1,000,000 variables: {vectors:.0f} vectors at the peak, Jacobians included")
 
 
+def denoising(side):
+    """An image seen through a saturating sensor, with a penalty on its slopes."""
+    rng, ticks = np.random.default_rng(0), np.linspace(0, 6, side)
+    seen = np.tanh(np.outer(np.sin(ticks), np.cos(ticks))).ravel() + rng.normal(0, 0.1, side**2)
+    steps, same = diags_array([-1.0, 1.0], offsets=[0, 1], shape=(side - 1, side)), eye_array(side)
+    slopes = vstack([kron(steps, same, "csr"), kron(same, steps, "csr")])
+    pattern = vstack([eye_array(side**2), slopes])
+    return lambda x: np.r_[np.tanh(x) - seen, slopes @ x], np.zeros(side**2), pattern
+
+
+def shared_rate(curves, points=10):
+    """Many decays with one rate, which is a dense column."""
+    rng, t = np.random.default_rng(0), np.linspace(0, 4, points)
+    y = rng.uniform(1, 5, (curves, 1)) * np.exp(-0.7 * t) + rng.normal(0, 0.05, (curves, points))
+    own = kron(eye_array(curves), np.ones((points, 1)), "csr")
+    pattern = vstack([own.T, np.ones((1, y.size))]).T
+    return lambda b: (b[:-1, None] * np.exp(-b[-1] * t) - y).ravel(), np.ones(curves + 1), pattern
+
+
+def survey(places, links=6):
+    """Positions from rough fixes, and from distances to places chosen at random."""
+    rng, start = np.random.default_rng(0), np.arange(places).repeat(links)
+    true, end = (
+        rng.uniform(0, 100, (places, 2)),
+        (start + rng.integers(1, places, start.size)) % places,
+    )
+    fixes = (true + rng.normal(0, 1, true.shape)).ravel()
+
+    def distances(p):
+        return np.hypot(*(p[start] - p[end]).T)
+
+    measured, rows = distances(true) + rng.normal(0, 0.1, start.size), np.arange(start.size)
+    ends = coo_array((np.ones(2 * rows.size), (np.r_[rows, rows], np.r_[start, end])))
+    pattern = vstack([kron(ends, np.ones((1, 2)), "csr"), eye_array(2 * places)])
+    return lambda x: np.r_[10 * (distances(x.reshape(-1, 2)) - measured), x - fixes], fixes, pattern
+
+
+def with_total(n):
+    """Shares that should add up to one, which is a dense row."""
+    seen = np.random.default_rng(0).uniform(0.5, 2, n) / n
+    pattern = vstack([eye_array(n), np.ones((1, n))])
+    return lambda x: np.r_[np.log(x / seen), 100 * (x.sum() - 1)], np.full(n, 1 / n), pattern
+
+
+def compare_patterned(case, fun, x0, pattern, box=None, **options):
+    """Whole solves in processor time, with all calls of `fun` counted."""
+    options["jac_sparsity"], outcomes = pattern, []
+
+    def counted(x):
+        calls.append(None)
+        return fun(x)
+
+    def mine():
+        fit = ours(counted, x0, None, box and [box], **options)
+        return fit.fun, fit.success
+
+    def peer():
+        fit = least_squares(counted, x0, bounds=box or (-np.inf, np.inf), **options)
+        return fit.cost, fit.success
+
+    for solve in (mine, mine, peer):  # the first solve starts Numba
+        calls, began = [], time.process_time()
+        outcomes.append((*solve(), len(calls), time.process_time() - began))
+    print(f"{case}: peer's time over ours {outcomes[2][3] / outcomes[1][3]:.2f}")
+    for name, (f, success, count, seconds) in zip(("ours", "peer"), outcomes[1:], strict=True):
+        verdict = "" if success else ", failed"
+        print(f"    {name}: f = {f:.10g}, {count} calls, {seconds:.2f} s{verdict}")
+
+
+def patterned():
+    fun, x0, jacobian = broyden(100_000, lambda matrix: matrix)
+    compare_patterned("Broyden's system, 100,000 variables", fun, x0, jacobian(x0))
+    image = denoising(150)
+    compare_patterned("Denoising, 22,500 variables", *image)
+    compare_patterned("The same, with bounds", *image, box=(-0.5, 0.5))
+    compare_patterned("The same, with a robust loss", *image, loss="soft_l1", f_scale=0.1)
+    compare_patterned("5,000 decays with one rate", *shared_rate(5_000))
+    compare_patterned("A survey of 5,000 places", *survey(5_000))
+    compare_patterned("2,000 shares and their total", *with_total(2_000), box=(1e-9, 1))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", help="where NIST's .dat files are")
+    parser.add_argument("folder", nargs="?", help="where NIST's .dat files are")
     folder = parser.parse_args().folder
     warnings.simplefilter("ignore", RuntimeWarning)  # the models overflow at far trial points
+    patterned()
+    if folder is None:
+        return
     regressions(folder)
     many_points()
     many_variables()

@@ -40,6 +40,7 @@ BATCH_SOLVERS = {
 _SINGLE_RUN_OPTIONS = (
     *("return_all", "history", "resume", "checkpoint", "checkpoint_every", "workers"),
     *("initial_simplex", "line_search", "noise", "data", "batch_size", "epochs", "rng", "l1"),
+    "jac_sparsity",
 )
 _DIFFERENCE_OPTIONS = ("diff", "eps", "finite_diff_rel_step")
 _NO_ROOM = (

@@ -62,6 +62,8 @@ def all_options(solver: type[Solver]) -> dict[str, Any]:
     shared = RUN_OPTIONS | {spec.evaluations_option: None, "tol": None}
     if spec.scipy_name == "L-BFGS-B":  # SciPy has dropped it, but callers still send it
         shared["iprint"] = None
+    if spec.residuals:
+        shared["jac_sparsity"] = None
     return solver_options(solver) | shared | (DIFFERENCE_OPTIONS if spec.gradient else {})
 
 
@@ -88,7 +90,7 @@ def sort_options(
             run.maxfev = limit if run.maxfev is None else min(run.maxfev, limit)
         elif name in RUN_OPTIONS:
             setattr(run, name, value)
-        elif name in DIFFERENCE_OPTIONS:
+        elif name in DIFFERENCE_OPTIONS or name == "jac_sparsity":
             for_objective[name] = value
     if unknown:
         warn_unknown(known, unknown)

@@ -319,7 +319,9 @@ class CountedObjective(Stateful):
         """A `Sweep` of what `fun` returns, for differences."""
         return sweep_some(self.space, self._outputs_at, x, moved, wanted)
 
-    def _outputs_at(self, x: Array, moved: Array, indices: Sequence[int]) -> Array:
+    def _outputs_at(
+        self, x: Array, moved: Array, indices: Sequence[int], groups: Array | None = None
+    ) -> Array:
         space, parts = self.space, []
         if self._one_by_one and x.dtype is space.dtype:  # the usual case, without the layers below
             self.reserve(len(indices))
@@ -328,10 +330,10 @@ class CountedObjective(Stateful):
             self.reserve(len(chunk))
             if self.vectorized:
                 self.nfev += len(chunk)
-                values = self.call(self.fun, moved_rows(space, x, moved, chunk), *self.args)
+                values = self.call(self.fun, moved_rows(space, x, moved, chunk, groups), *self.args)
                 parts.append(self._as_rows(values, len(chunk), x))
                 continue
-            points = moved_points(space, x, moved, chunk)
+            points = moved_points(space, x, moved, chunk, groups)
             if self.workers is None:
                 values = [self._own(self._call_fun(point)) for point in points]
             else:

@@ -1,6 +1,6 @@
 """The wrapper around a `fun` that returns residuals, and a `jac` that returns their Jacobian."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from math import isfinite, sqrt
 from typing import Any
 
@@ -11,17 +11,29 @@ from scipy.sparse.linalg import aslinearoperator
 
 from .._parts.arrays import Array, Scalar, Space
 from .._parts.fitting.fit_point import FitPoint, size_of_terms
-from .._parts.fitting.jacobians import DenseJacobian, Jacobian, SparseJacobian
+from .._parts.fitting.jacobians import (
+    DENSE_UP_TO,
+    DenseJacobian,
+    Jacobian,
+    SparseJacobian,
+    from_entries,
+)
 from .._parts.fitting.losses import Loss
+from .._parts.fitting.probes import row_beyond_pattern
 from .._parts.measure.differences import Differences
 from .._parts.measure.scales import Scales
+from .._parts.measure.sparse_differences import SparseDifferences
 from .._parts.state import stored
+from .._parts.stop import Cause, Stop
 from .complex_pairs import from_pairs, is_complex, library_of, to_pairs
 from .objective import CountedObjective
 from .returns import as_own_array, as_real, left_out, require_masked, rounding_of
+from .sparsity import checksum, for_real_rows, read_pattern
 
-# A sparse Jacobian with up to this many entries, zeros included, is quicker to treat as dense.
-_DENSE_UP_TO = 2**15
+_INCOMPLETE = (
+    "`jac_sparsity` misses an entry: residual {} changes with a variable that its row leaves out. "
+    "Add that entry, or leave `jac_sparsity` out."
+)
 
 
 class ResidualObjective(CountedObjective):
@@ -33,6 +45,8 @@ class ResidualObjective(CountedObjective):
     """The size of the terms that a residual is the difference of."""
     largest: float = stored("largest_residual", 0.0)
     best_r: Array = stored("best_residuals")
+    pattern_checksum: int = stored("pattern_checksum", 0)
+    """That of `jac_sparsity`, if it is in use."""
     is_vector = True
     loss: Loss | None = None
     loss_scale = 1.0
@@ -42,6 +56,37 @@ class ResidualObjective(CountedObjective):
     """The residuals that the first call masked. Any that is masked only later is NaN."""
     _paired: bool | None = None
     """Whether the first call's residuals were complex. Each then counts as two real ones."""
+
+    _given_pattern: Any = None
+    """`jac_sparsity`, until the first residuals show which rows it should have."""
+    _sparse: SparseDifferences | None = None
+    """The `differences`, from then on."""
+    _checked_at: Array | None = None
+
+    def __init__(self, *arguments: Any, jac_sparsity: Any = None, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        if jac_sparsity is not None and self.differenced:
+            self._given_pattern = read_pattern(jac_sparsity)
+            self.pattern_checksum = checksum(self._given_pattern)
+
+    def restore(self, saved: Mapping[str, Any], space: Space) -> None:
+        own = self.pattern_checksum
+        if self.differenced and saved.get("pattern_checksum", 0) not in (0, own):
+            raise ValueError(
+                "Cannot resume after changing `jac_sparsity`. Give the same pattern again; or, to "
+                "start afresh from where the run ended, pass its `x` as `x0`."
+            )
+        super().restore(saved, space)
+        self.pattern_checksum = own
+
+    def _adopt_pattern(self) -> None:
+        space, box = self.space, self.scales.box
+        pattern = for_real_rows(
+            self._given_pattern, (self.m, space.n), self._paired, self._left_out
+        )
+        sparse = SparseDifferences(space, box, self.difference_options, pattern)
+        self.measurements |= {"residual_scales": sparse.scales, "differences": sparse}
+        self.differences, self._sparse, self._given_pattern = sparse, sparse, None
 
     def _make_differences(self) -> Differences:
         scales = self.measurements["residual_scales"] = Scales(self.space, self.scales.box)
@@ -66,6 +111,8 @@ class ResidualObjective(CountedObjective):
         r = space.copy(
             returned if space.holds(returned, (self.m,)) else self._as_residuals(returned)
         )
+        if self._given_pattern is not None:
+            self._adopt_pattern()
         # Subtracting before summing keeps a gain that is small beside f.
         if self.loss is None:
             terms, fall = None, 0.0 if base is None else space.dot(base.r - r, base.r + r)
@@ -88,9 +135,10 @@ class ResidualObjective(CountedObjective):
         space, x = self.space, point.x
         if (differences := self.differences) is not None:
             space.require(
-                4 * self.m * space.n,
+                4 * self.m * space.n * (self._sparse is None),
                 "A Jacobian from finite differences",
-                "Pass a `jac` that returns a sparse matrix or an operator, or use `lbfgsb`.",
+                "Give `jac_sparsity`, or a `jac` that returns a sparse matrix or an operator, or "
+                "use `lbfgsb`.",
             )
             self.reserve(differences.least_calls())
             (size,) = space.floats(space.max_abs(point.r))
@@ -101,9 +149,13 @@ class ResidualObjective(CountedObjective):
                     self.scales.noise / sqrt(2 * self.scales.noise_at) if self.scales.noise else 0.0
                 )
                 differences.scales.note_noise(noise, point.f, True)
-            columns = differences.derivative(self.sweep, x, point.r, size, self.precision)
+            if (sparse := self._sparse) is None:
+                columns = differences.derivative(self.sweep, x, point.r, size, self.precision)
+                point.jacobian = DenseJacobian(space, space.asarray(columns).T)
+            else:
+                point.entries = sparse.slopes(self._outputs_at, x, point.r, size, self.precision)
+                point.jacobian = self.jacobian_from(point.entries)
             self.largest = largest
-            point.jacobian = DenseJacobian(space, space.asarray(columns).T)
             self.njev += 1
         elif self.jac is not True:
             self.njev += 1
@@ -118,8 +170,24 @@ class ResidualObjective(CountedObjective):
         self.latest = None if self.jac is True else FitPoint(point.x, point.f, point.r, point.terms)
         return self.gradient(point.x, point.f)
 
-    def take_latest(self) -> FitPoint | None:
+    def jacobian_from(self, entries: Array | None) -> Jacobian | None:
+        if entries is None or self._sparse is None:
+            return None
+        return from_entries(self._sparse.entries, entries)
+
+    def check_pattern(self, point: FitPoint) -> None:
+        if self._sparse is None or point.entries is None or point.x is self._checked_at:
+            return
+        if point.f <= self.noise(point.f):  # zero is least, whatever the Jacobian
+            return
+        if (row := row_beyond_pattern(self, self._sparse, point)) is not None:
+            row = row if self._left_out is None else np.flatnonzero(~self._left_out)[row]
+            raise Stop(Cause.BAD_GRADIENT, _INCOMPLETE.format(row // 2 if self._paired else row))
+        self._checked_at = point.x
+
+    def take_latest(self) -> FitPoint:
         point, self.latest = self.latest, None
+        assert point is not None
         return point
 
     def convert(self, result: dict[str, Any]) -> None:
@@ -149,6 +217,20 @@ class ResidualObjective(CountedObjective):
 
     def borrow_value(self, x: Array) -> Scalar:
         return self.value(x)
+
+    def sweep_values(self, x: Array, moved: Array, wanted: Array | None) -> Array:
+        if (sparse := self._sparse) is None:
+            return super().sweep_values(x, moved, wanted)
+        # A variable changes only the terms of its own rows, so a call for each colour shows all.
+        space, xp, (point, _) = self.space, self.space.xp, self.evaluate(x)
+        sweep = sparse.sweep_at(self._outputs_at, x, point.r, self.precision)
+        before, after = sparse.entries.of_rows(point.r), space.asarray(sweep(x, moved, wanted))
+        if self.loss is None:
+            rises = (after - before) * (after + before) / 2
+        else:
+            rises = self.loss(xp, after, self.loss_scale).cost
+            rises = rises - self.loss(xp, before, self.loss_scale).cost
+        return xp.astype(sparse.entries.column_sums(rises), xp.float64) + point.f
 
     def noise(self, f: float, length: float | None = None) -> float:
         error = self.precision * (self.terms if length is None else length / sqrt(self.m))
@@ -267,7 +349,7 @@ class ResidualObjective(CountedObjective):
         matrix = value.tocsr()
         as_real(space, matrix.data, "`jac`")
         matrix = matrix.astype(space.dtype, copy=True)
-        if self.m * space.n <= _DENSE_UP_TO:
+        if self.m * space.n <= DENSE_UP_TO:
             return DenseJacobian(space, matrix.toarray())
         matrix.sum_duplicates()
         return SparseJacobian(space, matrix)

@@ -46,8 +46,13 @@ def chunks(indices: Sequence[int], n: int) -> Iterator[Sequence[int]]:
     return (indices[start : start + size] for start in range(0, len(indices), size))
 
 
-def moved_points(space: Space, x: Array, moved: Array, indices: Sequence[int]) -> Iterator[Array]:
-    """A new copy of x for each index, with that entry taken from `moved`."""
+def moved_points(
+    space: Space, x: Array, moved: Array, indices: Sequence[int], groups: Array | None = None
+) -> Iterator[Array]:
+    """A new copy of x for each index, with that entry, or that of `groups`, taken from `moved`."""
+    if groups is not None:
+        yield from (space.xp.where(groups == k, moved, x) for k in indices)
+        return
     copy = space.copy
     for i in indices:
         point = copy(x)
@@ -55,11 +60,14 @@ def moved_points(space: Space, x: Array, moved: Array, indices: Sequence[int]) -
         yield point
 
 
-def moved_rows(space: Space, x: Array, moved: Array, indices: Sequence[int]) -> Array:
+def moved_rows(
+    space: Space, x: Array, moved: Array, indices: Sequence[int], groups: Array | None = None
+) -> Array:
     """The same points, as the rows of one array."""
     xp, device = space.xp, space.device
     if isinstance(indices, range):
         chosen = xp.arange(indices.start, indices.stop, device=device)
     else:
         chosen = xp.asarray(indices, device=device)
-    return xp.where(chosen[:, None] == xp.arange(space.n, device=device), moved, x)
+    groups = xp.arange(space.n, device=device) if groups is None else groups
+    return xp.where(chosen[:, None] == groups, moved, x)

@@ -102,6 +102,9 @@ class GaussNewton(Solver):
         The first :math:`\mu`. With zero, steps are undamped until one disappoints.
     x_scale : "jac", float or array
         The typical size of each variable, to use for :math:`D^{-1}` in place of the columns'.
+    jac_sparsity : sparse matrix or array, optional
+        Where the m-by-n Jacobian may be nonzero. Finite differences then move many variables in
+        each call, and the Jacobian is kept sparse. It has no effect if `jac` is a function.
     ftol : float, optional
         Stop when a step that went as planned lowers f by less than ``ftol * f``.
     xtol : float, optional
@@ -131,7 +134,8 @@ class GaussNewton(Solver):
 
     r: Array = stored("residuals")
     matrix: Array | None = stored("jacobian")
-    """The Jacobian, if it is dense. Others are not plain data, and are asked for again."""
+    entries: Array | None = stored("jacobian_entries")
+    """The Jacobian, if it is dense or has a given pattern. Others are asked for again."""
     damping: float = stored("damping")
     scale: Array = stored("scale")
     peak: Array = stored("peak")
@@ -163,8 +167,9 @@ class GaussNewton(Solver):
         super().restore(saved, space)
         if self.r is not None:
             terms = self.loss and self.loss(space.xp, self.r, self.f_scale)
-            jacobian = None if self.matrix is None else DenseJacobian(space, self.matrix)
-            self.point = FitPoint(self.x, self.f, self.r, terms, jacobian, self.g)
+            jacobian = self.objective.jacobian_from(self.entries)
+            jacobian = jacobian if self.matrix is None else DenseJacobian(space, self.matrix)
+            self.point = FitPoint(self.x, self.f, self.r, terms, jacobian, self.g, self.entries)
 
     def follow(self, lead: Lead) -> None:
         self._move_to(self.objective.take_latest())
@@ -173,12 +178,13 @@ class GaussNewton(Solver):
     def _move_to(self, point: FitPoint) -> None:
         self.point, self.x, self.f, self.g, self.r = point, point.x, point.f, point.g, point.r
         self.matrix = point.jacobian.matrix if isinstance(point.jacobian, DenseJacobian) else None
-        self._plan = self._undamped = None
+        self.entries, self._plan, self._undamped = point.entries, None, None
 
     def pause(self) -> None:
         if self.point.jacobian is None:
             self.objective.gradient_at(self.point)
             self._move_to(self.objective.take_latest())
+        self.objective.check_pattern(self.point)  # before a verification spends calls in vain
 
     def plan(self) -> tuple[FitModel, Step, float]:
         """The model at `x`, the step to try first, and its damping."""
@@ -318,13 +324,14 @@ class GaussNewton(Solver):
         return isfinite(largest) and not leap
 
     def finish(self, stop: Stop) -> Stop:
+        if self.entries is not None and stop.cause in (Cause.CONVERGED, Cause.STALLED):
+            try:
+                self.objective.check_pattern(self.point)
+            except Stop as found:
+                stop = found.with_traceback(None)
         unmoved = stop.cause is Cause.CONVERGED and self.objective.differenced and self.f > 0
-        if (
-            unmoved
-            and self.fresh
-            and self.matrix is not None
-            and not self.space.any(self.matrix != 0)
-        ):
+        slopes = self.entries if self.matrix is None else self.matrix
+        if unmoved and self.fresh and slopes is not None and not self.space.any(slopes != 0):
             box = self.box
             if box is None or self.space.any(box.lower < box.upper):
                 stop = Stop(Cause.STALLED, _UNMOVED)

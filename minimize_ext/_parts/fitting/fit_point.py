@@ -28,6 +28,8 @@ class FitPoint:
     """Their `Terms` under a robust loss, or None."""
     jacobian: Any = None
     g: Array = UNSET
+    entries: Array | None = None
+    """Those of the Jacobian, if it comes from differences with a pattern."""
 
     @property
     def pull(self) -> Array:
@@ -50,6 +52,12 @@ class Residuals(Objective, Protocol):
 
     def gradient_at(self, point: FitPoint) -> Array:
         """The gradient from a new Jacobian, at a point whose residuals are known."""
+
+    def jacobian_from(self, entries: Array | None) -> Any:
+        """The Jacobian that had these `FitPoint.entries`, or None if it must be asked for again."""
+
+    def check_pattern(self, point: FitPoint) -> None:
+        """Stop the run if the residuals depend on a variable that the user's pattern leaves out."""
 
     def take_latest(self) -> FitPoint:
         """The point behind the last value or gradient."""

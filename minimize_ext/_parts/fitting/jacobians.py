@@ -1,15 +1,18 @@
 """The Jacobian of m residuals in n variables: a dense array, a sparse matrix or an operator."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array, Space
+from ..measure.entries import Entries
 
 Product = Callable[[Array], Array]
 
+# A sparse Jacobian with up to this many entries, zeros included, is quicker to treat as dense.
+DENSE_UP_TO = 2**15
 _PROBES = 8
 # Eight probes put a norm within this factor of the truth 999 times in 1000.
 _PROBE_ERROR = 3.0
@@ -70,6 +73,18 @@ class SparseJacobian(Jacobian):
         return self.space.sqrt(self.matrix.power(2).T.dot(weights * weights))
 
 
+class GatheredJacobian(SparseJacobian):
+    """A sparse Jacobian in a library that has no sparse matrices: the `values` of its `entries`."""
+
+    def __init__(self, entries: Entries, values: Array) -> None:
+        products = partial(entries.times, values), partial(entries.transposed_times, values)
+        Jacobian.__init__(self, entries.space, entries.pattern.shape[0], *products)
+        self.entries, self.values = entries, values
+
+    def _norms(self, weights: Array) -> Array:
+        return self.space.sqrt(self.entries.transposed_times(self.values**2, weights * weights))
+
+
 class DenseJacobian(Jacobian):
     def __init__(self, space: Space, matrix: Array) -> None:
         self.space, self.m, self.matrix = space, matrix.shape[0], matrix
@@ -109,3 +124,13 @@ class DenseJacobian(Jacobian):
             return 1.0, self.matrix
         units = space.xp.max(abs(self.matrix), axis=0) + space.tiny
         return units, self.matrix / units
+
+
+def from_entries(entries: Entries, values: Array) -> Jacobian:
+    """The Jacobian with these `values` in its pattern, in the form that suits size and device."""
+    space, (m, n) = entries.space, entries.pattern.shape
+    if m * n <= DENSE_UP_TO:
+        return DenseJacobian(space, entries.dense(values))
+    if space.on_host:
+        return SparseJacobian(space, entries.matrix(values))
+    return GatheredJacobian(entries, values)

@@ -5,9 +5,16 @@ from math import inf
 from ..arrays import Array, Space
 from ..arrays.linear import norm
 from ..box import limits_of, step_inside
+from ..measure.pattern_check import incomplete_row
+from ..measure.scales import DEVIATIONS, ROUNDINGS
 from ..measure.singularities import PART
+from ..measure.sparse_differences import SparseDifferences
+from ..patterns import scattered
 from ..problem import Problem
 from .fit_point import FitPoint, Residuals
+
+# An error of this share in a row of the Jacobian moves f by about its square.
+_HARMLESS = 1e-6
 
 
 def _unexplained(objective: Residuals, point: FitPoint, x: Array) -> Array:
@@ -59,6 +66,32 @@ def contradicts(problem: Problem, objective: Residuals, point: FitPoint, peak: A
     blank = point.jacobian.norms == 0
     blank = blank if problem.box is None else blank & (problem.box.lower < problem.box.upper)
     return space.any(blank) and misses(space.keep(move, blank), 0.0)
+
+
+def row_beyond_pattern(
+    objective: Residuals, differences: SparseDifferences, point: FitPoint
+) -> int | None:
+    """A residual that depends on a variable outside its row of the pattern, if one is found."""
+    space, entries, scales = differences.space, differences.entries, differences.scales
+    x, precision = point.x, objective.precision
+    assert point.entries is not None
+    # Nothing has measured the step of a variable without entries.
+    steps = scales.central_steps(x, precision)
+    steps = space.where(differences.used, steps, space.maximum(steps, precision ** (1 / 3)))
+    # In the proportions of the Jacobian's own steps, a slope in the wrong column would pass.
+    moved = step_inside(space, x, steps * scattered(space), *limits_of(scales.box))
+    whole, part = (_unexplained(objective, point, at) for at in (moved, x + PART * (moved - x)))
+    errors = (part - PART**2 * whole) / (PART - PART**2)  # without the share of curvature
+    slopes = abs(point.entries)
+    terms = entries.times(slopes, abs(x)) + abs(point.r)
+    noise = terms * (ROUNDINGS * precision) + DEVIATIONS * scales.noise
+    levers = entries.of_columns(steps / scales.forward_steps(x, precision))
+    allowed = _HARMLESS * entries.times(slopes, steps) + noise * (1 + entries.row_sums(levers))
+
+    def change_at(at: Array) -> Array:
+        return objective.evaluate(at)[0].r - point.r
+
+    return incomplete_row(space, entries.pattern, change_at, x, moved, errors, allowed)
 
 
 def _is_proportional(space: Space, part: Array, whole: Array) -> bool:

@@ -61,6 +61,10 @@ class Entries:
     def _by_column(self) -> _Sets:
         return _Sets(self.space, self.pattern.indices, self.space.n)
 
+    @cached_property
+    def _places(self) -> Array:
+        return placed(self.space, self.matrix(np.arange(self.pattern.nnz) + 1).toarray().ravel())
+
     def of_rows(self, values: Array) -> Array:
         """For each entry, the value that belongs to its row."""
         return self.space.xp.take(values, self._rows)
@@ -83,6 +87,12 @@ class Entries:
 
     def transposed_times(self, entries: Array, u: Array) -> Array:
         return self.column_sums(entries * self.of_rows(u))
+
+    def dense(self, entries: Array) -> Array:
+        """The whole matrix, which should be small."""
+        xp = self.space.xp
+        padded = xp.concat([self.space.zeros(1), entries])
+        return xp.reshape(xp.take(padded, self._places), self.pattern.shape)
 
     def matrix(self, entries: Any) -> csr_array:
         """SciPy's form, from entries on the host. Zeros stay stored."""

@@ -26,14 +26,15 @@ def find_pattern(responds: Callable[[np.ndarray], np.ndarray], n: int) -> csr_ar
     """
     variables, rounds = np.arange(n), len(np.base_repr(n - 1, _PARTS))
     felt = csr_array(np.ones((n, 1), bool))  # which blocks each row responds to
-    rows, columns = [], []
+    rows, columns, unknown = [], [], np.ones(n, bool)
     for left in range(rounds, 0, -1):
-        for i in (crowded := _crowded(felt, left)):  # by symmetry, a row is its column
+        for i in _crowded(felt, left):  # by symmetry, a row is its column
             columns.append(np.flatnonzero(responds(variables == i)))
             rows.append(np.full(len(columns[-1]), i))
-        felt = only(felt, ~np.isin(variables, crowded)[entry_rows(felt)])
+            unknown[i] = False
+        felt = only(felt, unknown[entry_rows(felt)])
         blocks = variables * (felt.shape[1] * _PARTS) // n
-        felt = _refined(felt, blocks, responds)
+        felt = _refined(felt, blocks, unknown, responds)
         if np.count_nonzero(row_lengths(felt) > DENSE_FROM) > DENSE_FROM:
             return None
     real = np.isin(felt.indices, blocks)  # by now a block holds one variable or none
@@ -52,7 +53,10 @@ def _crowded(felt: csr_array, rounds: int) -> np.ndarray:
 
 
 def _refined(
-    felt: csr_array, blocks: np.ndarray, responds: Callable[[np.ndarray], np.ndarray]
+    felt: csr_array,
+    blocks: np.ndarray,
+    unknown: np.ndarray,
+    responds: Callable[[np.ndarray], np.ndarray],
 ) -> csr_array:
     """Which of the smaller `blocks` each row responds to, given `felt` for those they were in."""
     colours, (parents, parts) = column_colours(felt), np.divmod(blocks, _PARTS)
@@ -61,7 +65,7 @@ def _refined(
     for colour in range(colours.max() + 1):
         tested = np.flatnonzero(felt_colours == colour)
         for part in range(_PARTS):
-            if (moved := (own_colours == colour) & (parts == part)).any():
+            if (moved := unknown & (own_colours == colour) & (parts == part)).any():
                 hits = tested[responds(moved)[felt_rows[tested]]]
                 rows.append(felt_rows[hits])
                 columns.append(felt.indices[hits] * _PARTS + part)

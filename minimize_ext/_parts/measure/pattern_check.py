@@ -11,8 +11,6 @@ from .singularities import PART
 
 # How many of the worst rows are examined, at one call each unless they prove incomplete.
 _SUSPECTS = 3
-# What a row lacks must account for this share of its error.
-_ACCOUNTS_FOR = 0.05
 # The change from a slope is this nearly in proportion to the move. That from noise is not.
 _PROPORTIONAL = 0.02
 
@@ -40,8 +38,8 @@ def incomplete_row(
         row, own = int(xp.argmax(excess)), np.zeros(space.n, bool)
         own[pattern.indices[pattern.indptr[row] : pattern.indptr[row + 1]]] = True
         others = xp.where(placed(space, own), x, moved)
-        change, error = space.floats(change_at(others)[row], errors[row])
-        if abs(change) > _ACCOUNTS_FOR * abs(error) and all(
+        change = float(change_at(others)[row])
+        if change and all(
             abs(float(change_at(x + share * (others - x))[row]) - share * change)
             < _PROPORTIONAL * abs(change)
             for share in (PART, 1 - PART)

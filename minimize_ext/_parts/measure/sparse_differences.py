@@ -82,12 +82,12 @@ class SparseDifferences(Differences):
 
         `magnitude` is the size of the terms that make up the values.
         """
-        sweep = self._sweep(evaluate, x, values, precision)
+        sweep = self.sweep_at(evaluate, x, values, precision)
         f = self.entries.of_rows(values)
         return self._with_linear(self.derivative(sweep, x, f, magnitude, precision))
 
-    def _sweep(self, evaluate: GroupSweep, x: Array, values: Array, precision: float) -> Sweep:
-        """The sweep at this point, in which the values of linear rows are worked out."""
+    def sweep_at(self, evaluate: GroupSweep, x: Array, values: Array, precision: float) -> Sweep:
+        """A sweep from `x` that gives a value for each entry. Linear rows' are worked out."""
         entries, linear = self.entries, self.linear
         if linear.kept.any() and not self.curved:
             self.linear_slopes = linear.slopes(evaluate, x, values, precision, self.linear_slopes)
@@ -131,7 +131,7 @@ class SparseRowDifferences(SparseDifferences, RowDifferences):
 
         `rows` gets a new array at each call, which is complex for the scheme "cs".
         """
-        sweep = self._sweep(in_turn(rows), x, values, precision)
+        sweep = self.sweep_at(in_turn(rows), x, values, precision)
         return self.entries.matrix(self._with_linear(self._slopes(sweep, x, values, precision)))
 
     def _spread(self, per_row: np.ndarray) -> Any:
