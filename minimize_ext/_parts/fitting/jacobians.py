@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, Space
+from ..measure.colouring import filled
 from ..measure.entries import Entries
 
 Product = Callable[[Array], Array]
@@ -132,5 +133,5 @@ def from_entries(entries: Entries, values: Array) -> Jacobian:
     if m * n <= DENSE_UP_TO:
         return DenseJacobian(space, entries.dense(values))
     if space.on_host:
-        return SparseJacobian(space, entries.matrix(values))
+        return SparseJacobian(space, filled(entries.pattern, values))
     return GatheredJacobian(entries, values)

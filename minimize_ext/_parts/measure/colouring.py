@@ -33,9 +33,14 @@ def entry_rows(pattern: csr_array) -> np.ndarray:
     return np.repeat(np.arange(pattern.shape[0]), row_lengths(pattern))
 
 
+def filled(pattern: csr_array, entries: Any) -> csr_array:
+    """A matrix with these entries, which shares no indices with the pattern. Zeros stay stored."""
+    return csr_array((entries, pattern.indices.copy(), pattern.indptr.copy()), pattern.shape)
+
+
 def only(pattern: csr_array, kept: np.ndarray) -> csr_array:
     """The pattern with just the entries that are `kept`."""
-    part = csr_array((kept, pattern.indices, pattern.indptr), pattern.shape, copy=True)
+    part = filled(pattern, kept.copy())
     part.eliminate_zeros()
     return part
 

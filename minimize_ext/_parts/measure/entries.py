@@ -5,13 +5,12 @@ The array API can gather but not scatter, so sums over rows and columns are made
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from ..arrays import Array, Space
-from .colouring import entry_rows
+from .colouring import entry_rows, filled
 
 
 def placed(space: Space, values: np.ndarray) -> Array:
@@ -63,7 +62,9 @@ class Entries:
 
     @cached_property
     def _places(self) -> Array:
-        return placed(self.space, self.matrix(np.arange(self.pattern.nnz) + 1).toarray().ravel())
+        return placed(
+            self.space, filled(self.pattern, np.arange(self.pattern.nnz) + 1).toarray().ravel()
+        )
 
     def of_rows(self, values: Array) -> Array:
         """For each entry, the value that belongs to its row."""
@@ -93,8 +94,3 @@ class Entries:
         xp = self.space.xp
         padded = xp.concat([self.space.zeros(1), entries])
         return xp.reshape(xp.take(padded, self._places), self.pattern.shape)
-
-    def matrix(self, entries: Any) -> csr_array:
-        """SciPy's form, from entries on the host. Zeros stay stored."""
-        pattern = self.pattern
-        return csr_array((entries, pattern.indices.copy(), pattern.indptr.copy()), pattern.shape)

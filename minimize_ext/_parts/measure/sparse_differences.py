@@ -20,6 +20,7 @@ from ..arrays.floats import Each
 from ..box import Box
 from ..state import stored
 from .coloured_sweep import ColouredSweep, GroupSweep, in_turn
+from .colouring import filled
 from .differences import DifferenceOptions, Differences
 from .entries import Entries, placed
 from .linear_rows import LinearRows
@@ -132,7 +133,8 @@ class SparseRowDifferences(SparseDifferences, RowDifferences):
         `rows` gets a new array at each call, which is complex for the scheme "cs".
         """
         sweep = self.sweep_at(in_turn(rows), x, values, precision)
-        return self.entries.matrix(self._with_linear(self._slopes(sweep, x, values, precision)))
+        slopes = self._with_linear(self._slopes(sweep, x, values, precision))
+        return filled(self.entries.pattern, slopes)
 
     def _spread(self, per_row: np.ndarray) -> Any:
         return self.entries.of_rows(per_row)

@@ -1,7 +1,7 @@
 """A sparse Hessian whose pattern nobody gave, from coloured differences of a gradient."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, eye_array
@@ -10,7 +10,7 @@ from ..arrays import NumPySpace, Space
 from ..box import Box, limits_of, project, step_inside
 from ..patterns import scattered
 from ..state import Stateful, stored
-from .colouring import as_pattern, dense_rows, entry_rows, only, row_lengths, star_colours
+from .colouring import as_pattern, dense_rows, entry_rows, filled, only, row_lengths, star_colours
 from .group_testing import DENSE_FROM, find_pattern
 from .pattern_check import incomplete_row
 from .scales import ROUNDINGS, Scales
@@ -21,28 +21,36 @@ Gradient = Callable[[np.ndarray], np.ndarray]
 _LEAST_SIZE = 1e-3
 # Entries that make up less than this share of a row hardly slow Newton's method.
 _NEGLIGIBLE = 1e-4
+# A pattern is sought this share of the sizes away: enough to lift a product of zeros from rounding.
+_NEARBY = 1e-3
 
 
-class _Site:
+class _Site(NamedTuple):
     """The gradient around one point."""
 
-    def __init__(
-        self, gradient: Gradient, x: Any, g: Any, noise: Any, steps: Any, box: Box | None
-    ) -> None:
-        self.gradient, self.x, self.g, self.noise, self.steps = gradient, x, g, noise, steps
-        self.space, self.box = NumPySpace(x), box
+    space: NumPySpace
+    box: Box | None
+    gradient: Gradient
+    x: Any
+    g: Any
+    noise: Any
+    sizes: Any
+    precision: float
+
+    @property
+    def steps(self) -> Any:
+        return self.sizes * self.precision**0.5
 
     def moved(self, offsets: Any) -> Any:
         return step_inside(self.space, self.x, offsets, *limits_of(self.box))
 
-    def change_at(self, spare: Any) -> Any:
-        return self.gradient(spare) - self.g
+    def change_at(self, point: Any) -> Any:
+        return self.gradient(point.copy()) - self.g
 
-    def further(self, stretch: float) -> "_Site":
-        """A point nearby with no special values, at which entries would vanish by chance."""
-        x = self.moved(self.steps * scattered(self.space, 1) * (stretch * stretch**0.25))
-        g = np.array(self.gradient(x.copy()))
-        return _Site(self.gradient, x, g, self.noise, self.steps, self.box)
+    def nearby(self) -> "_Site":
+        """A point with no special values, at which entries would vanish by chance."""
+        x = self.moved(self.sizes * scattered(self.space, 1) * _NEARBY)
+        return self._replace(x=x, g=np.array(self.gradient(x.copy())))
 
 
 class _Plan:
@@ -57,20 +65,18 @@ class _Plan:
         self.shown = np.split(labels.argsort(stable=True), np.bincount(labels).cumsum())[:-1]
 
     def measure(self, site: _Site) -> csr_array:
-        x, pattern, entries = site.x, self.pattern, np.zeros(self.pattern.nnz)
+        """An entry is zero if the gradient is not finite to either side."""
+        x, entries = site.x, np.zeros(self.pattern.nnz)
         ahead = site.moved(site.steps)
+        behind = project(site.space, 2 * x - ahead, *limits_of(site.box))
         for colour, shown in enumerate(self.shown):
-            for other_way in (False, True) if len(shown) else ():  # at the edge of the domain
-                end = (
-                    project(site.space, 2 * x - ahead, *limits_of(site.box)) if other_way else ahead
-                )
-                change = site.change_at(np.where(self.colours == colour, end, x))
-                slopes = change[self.read[shown]] / (end - x)[self.moved[shown]]
-                finite = np.isfinite(slopes)
-                entries[shown[finite]] = slopes[finite]
-                if not len(shown := shown[~finite]):
-                    break
-        return csr_array((entries, pattern.indices.copy(), pattern.indptr.copy()), pattern.shape)
+            for end in (ahead, behind):  # the other way only at the edge of the domain
+                if len(shown):
+                    change = site.change_at(np.where(self.colours == colour, end, x))
+                    slopes = change[self.read[shown]] / (end - x)[self.moved[shown]]
+                    finite = np.isfinite(slopes)
+                    entries[shown[finite]], shown = slopes[finite], shown[~finite]
+        return filled(self.pattern, entries)
 
 
 class SparseHessian(Stateful):
@@ -126,12 +132,12 @@ class SparseHessian(Stateful):
         if self.dense:
             return None
         noise = ROUNDINGS * precision * (abs(g) if terms is None else terms)
-        site = _Site(gradient, x, g, noise, self._sizes(x) * precision**0.5, self.box)
+        site = _Site(self.space, self.box, gradient, x, g, noise, self._sizes(x), precision)
         if self.columns is not None:
             hessian = self._planned().measure(site)
             if self._is_complete(hessian, site):
                 return hessian
-        self._grow(site, precision, jacobian)
+        self._grow(site, jacobian)
         return None if self.dense else self._planned().measure(site)
 
     def _sizes(self, x: np.ndarray) -> np.ndarray:
@@ -150,34 +156,31 @@ class SparseHessian(Stateful):
     def _is_complete(self, hessian: csr_array, site: _Site) -> bool:
         x, sizes = site.x, abs(hessian)
         moved = site.moved(site.steps * scattered(self.space, 2))
-        errors = (site.change_at(moved.copy()) - hessian @ (moved - x)) * self.free
+        errors = (site.change_at(moved) - hessian @ (moved - x)) * self.free
         allowed = sizes @ (_NEGLIGIBLE * site.steps) + site.noise * (row_lengths(hessian) + 1)
 
-        def change_at(point: Any) -> Any:
-            return site.change_at(point.copy())
+        row = incomplete_row(self.space, hessian, site.change_at, x, moved, errors, allowed)
+        return row is None
 
-        return incomplete_row(self.space, hessian, change_at, x, moved, errors, allowed) is None
+    def _search(self, site: _Site, offsets: Any) -> csr_array | None:
+        ahead = site.moved(offsets * scattered(self.space, 3))
 
-    def _grow(self, site: _Site, precision: float, jacobian: Any) -> None:
+        def responds(mask: np.ndarray) -> np.ndarray:
+            return self.free & (abs(site.change_at(np.where(mask, ahead, site.x))) > site.noise)
+
+        return find_pattern(responds, self.space.n)
+
+    def _grow(self, site: _Site, jacobian: Any) -> None:
         """Add the entries that are there near the site."""
-        n, stretch = self.space.n, precision**-0.25
-        near = site.further(stretch)
-        near = near if np.isfinite(near.g).all() else site
+        n, near = self.space.n, site.nearby()
         known = eye_array(n, dtype=bool) if self.columns is None else self._planned().pattern
-        trial = _Plan(self._among_free(known + _sharing_a_row(jacobian, n))).measure(near)
-        found: csr_array | None
-        if near is not site and self._is_complete(trial, near):
-            found = trial != 0
+        if np.isfinite(near.g).all():
+            trial = _Plan(self._among_free(known + _sharing_a_row(jacobian, n))).measure(near)
+            # Only whether a slope changes matters to the search, so long steps serve it best.
+            long = near.sizes * near.precision**0.25
+            found = trial != 0 if self._is_complete(trial, near) else self._search(near, long)
         else:
-            ahead = near.moved(
-                near.steps * scattered(self.space, 3) * (1 if near is site else stretch)
-            )
-
-            def responds(mask: np.ndarray) -> np.ndarray:
-                change = near.change_at(np.where(mask, ahead, near.x))
-                return self.free & (abs(change) > near.noise)
-
-            found = find_pattern(responds, n)
+            found = self._search(site, site.steps)
         if found is None:
             self.dense = True
             return
