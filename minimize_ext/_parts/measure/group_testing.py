@@ -34,8 +34,7 @@ def find_pattern(responds: Callable[[np.ndarray], np.ndarray], n: int) -> csr_ar
             unknown[i] = False
         felt = only(felt, unknown[entry_rows(felt)])
         blocks = variables * (felt.shape[1] * _PARTS) // n
-        felt = _refined(felt, blocks, unknown, responds)
-        if np.count_nonzero(row_lengths(felt) > DENSE_FROM) > DENSE_FROM:
+        if (felt := _refined(felt, blocks, unknown, responds)) is None:
             return None
     real = np.isin(felt.indices, blocks)  # by now a block holds one variable or none
     rows.append(entry_rows(felt)[real])
@@ -57,18 +56,21 @@ def _refined(
     blocks: np.ndarray,
     unknown: np.ndarray,
     responds: Callable[[np.ndarray], np.ndarray],
-) -> csr_array:
-    """Which of the smaller `blocks` each row responds to, given `felt` for those they were in."""
+) -> csr_array | None:
+    """Which of the smaller `blocks` each row responds to, or None if that makes it dense."""
     colours, (parents, parts) = column_colours(felt), np.divmod(blocks, _PARTS)
     felt_rows, felt_colours, own_colours = entry_rows(felt), colours[felt.indices], colours[parents]
-    rows, columns = [felt_rows[:0]], [felt_rows[:0]]
+    rows, columns, lengths = [np.empty(0, np.int32)], [np.empty(0, np.int32)], np.zeros_like(blocks)
     for colour in range(colours.max() + 1):
         tested = np.flatnonzero(felt_colours == colour)
         for part in range(_PARTS):
             if (moved := unknown & (own_colours == colour) & (parts == part)).any():
                 hits = tested[responds(moved)[felt_rows[tested]]]
-                rows.append(felt_rows[hits])
+                rows.append(felt_rows[hits].astype(np.int32))
                 columns.append(felt.indices[hits] * _PARTS + part)
+                lengths[rows[-1]] += 1
+    if np.count_nonzero(lengths > DENSE_FROM) > DENSE_FROM:
+        return None
     return _pattern_of(rows, columns, (felt.shape[0], felt.shape[1] * _PARTS))
 
 

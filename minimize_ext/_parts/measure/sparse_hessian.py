@@ -162,8 +162,8 @@ class SparseHessian(Stateful):
         row = incomplete_row(self.space, hessian, site.change_at, x, moved, errors, allowed)
         return row is None
 
-    def _search(self, site: _Site, offsets: Any) -> csr_array | None:
-        ahead = site.moved(offsets * scattered(self.space, 3))
+    def _search(self, site: _Site) -> csr_array | None:
+        ahead = site.moved(site.steps * scattered(self.space, 3))
 
         def responds(mask: np.ndarray) -> np.ndarray:
             return self.free & (abs(site.change_at(np.where(mask, ahead, site.x))) > site.noise)
@@ -175,12 +175,13 @@ class SparseHessian(Stateful):
         n, near = self.space.n, site.nearby()
         known = eye_array(n, dtype=bool) if self.columns is None else self._planned().pattern
         if np.isfinite(near.g).all():
-            trial = _Plan(self._among_free(known + _sharing_a_row(jacobian, n))).measure(near)
-            # Only whether a slope changes matters to the search, so long steps serve it best.
-            long = near.sizes * near.precision**0.25
-            found = trial != 0 if self._is_complete(trial, near) else self._search(near, long)
+            guess = _Plan(self._among_free(known + _sharing_a_row(jacobian, n)))
+            # Long steps show best which entries are there at all, as none is lost in rounding.
+            wide = near._replace(precision=near.precision**0.5)
+            complete = self._is_complete(guess.measure(near), near)
+            found = guess.measure(wide) != 0 if complete else self._search(wide)
         else:
-            found = self._search(site, site.steps)
+            found = self._search(site)
         if found is None:
             self.dense = True
             return
