@@ -5,13 +5,12 @@ The array API can gather but not scatter, so sums over rows and columns are made
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from ..arrays import Array, Space
-from .colouring import entry_rows
+from .colouring import entry_rows, filled
 
 
 def placed(space: Space, values: np.ndarray) -> Array:
@@ -61,6 +60,12 @@ class Entries:
     def _by_column(self) -> _Sets:
         return _Sets(self.space, self.pattern.indices, self.space.n)
 
+    @cached_property
+    def _places(self) -> Array:
+        return placed(
+            self.space, filled(self.pattern, np.arange(self.pattern.nnz) + 1).toarray().ravel()
+        )
+
     def of_rows(self, values: Array) -> Array:
         """For each entry, the value that belongs to its row."""
         return self.space.xp.take(values, self._rows)
@@ -84,7 +89,8 @@ class Entries:
     def transposed_times(self, entries: Array, u: Array) -> Array:
         return self.column_sums(entries * self.of_rows(u))
 
-    def matrix(self, entries: Any) -> csr_array:
-        """SciPy's form, from entries on the host. Zeros stay stored."""
-        pattern = self.pattern
-        return csr_array((entries, pattern.indices.copy(), pattern.indptr.copy()), pattern.shape)
+    def dense(self, entries: Array) -> Array:
+        """The whole matrix, which should be small."""
+        xp = self.space.xp
+        padded = xp.concat([self.space.zeros(1), entries])
+        return xp.reshape(xp.take(padded, self._places), self.pattern.shape)

@@ -26,15 +26,15 @@ def find_pattern(responds: Callable[[np.ndarray], np.ndarray], n: int) -> csr_ar
     """
     variables, rounds = np.arange(n), len(np.base_repr(n - 1, _PARTS))
     felt = csr_array(np.ones((n, 1), bool))  # which blocks each row responds to
-    rows, columns = [], []
+    rows, columns, unknown = [], [], np.ones(n, bool)
     for left in range(rounds, 0, -1):
-        for i in (crowded := _crowded(felt, left)):  # by symmetry, a row is its column
+        for i in _crowded(felt, left):  # by symmetry, a row is its column
             columns.append(np.flatnonzero(responds(variables == i)))
             rows.append(np.full(len(columns[-1]), i))
-        felt = only(felt, ~np.isin(variables, crowded)[entry_rows(felt)])
+            unknown[i] = False
+        felt = only(felt, unknown[entry_rows(felt)])
         blocks = variables * (felt.shape[1] * _PARTS) // n
-        felt = _refined(felt, blocks, responds)
-        if np.count_nonzero(row_lengths(felt) > DENSE_FROM) > DENSE_FROM:
+        if (felt := _refined(felt, blocks, unknown, responds)) is None:
             return None
     real = np.isin(felt.indices, blocks)  # by now a block holds one variable or none
     rows.append(entry_rows(felt)[real])
@@ -52,19 +52,25 @@ def _crowded(felt: csr_array, rounds: int) -> np.ndarray:
 
 
 def _refined(
-    felt: csr_array, blocks: np.ndarray, responds: Callable[[np.ndarray], np.ndarray]
-) -> csr_array:
-    """Which of the smaller `blocks` each row responds to, given `felt` for those they were in."""
+    felt: csr_array,
+    blocks: np.ndarray,
+    unknown: np.ndarray,
+    responds: Callable[[np.ndarray], np.ndarray],
+) -> csr_array | None:
+    """Which of the smaller `blocks` each row responds to, or None if that makes it dense."""
     colours, (parents, parts) = column_colours(felt), np.divmod(blocks, _PARTS)
     felt_rows, felt_colours, own_colours = entry_rows(felt), colours[felt.indices], colours[parents]
-    rows, columns = [felt_rows[:0]], [felt_rows[:0]]
+    rows, columns, lengths = [np.empty(0, np.int32)], [np.empty(0, np.int32)], np.zeros_like(blocks)
     for colour in range(colours.max() + 1):
         tested = np.flatnonzero(felt_colours == colour)
         for part in range(_PARTS):
-            if (moved := (own_colours == colour) & (parts == part)).any():
+            if (moved := unknown & (own_colours == colour) & (parts == part)).any():
                 hits = tested[responds(moved)[felt_rows[tested]]]
-                rows.append(felt_rows[hits])
+                rows.append(felt_rows[hits].astype(np.int32))
                 columns.append(felt.indices[hits] * _PARTS + part)
+                lengths[rows[-1]] += 1
+    if np.count_nonzero(lengths > DENSE_FROM) > DENSE_FROM:
+        return None
     return _pattern_of(rows, columns, (felt.shape[0], felt.shape[1] * _PARTS))
 
 
