@@ -167,7 +167,9 @@ def compare(names, seeds, verbose=False, ours=OURS):
             for label, (f, nearby, success, nfev, message) in runs.items():
                 slack = ACCURACY * max(abs(f), min(abs(problem.fun(x0) - f), 1.0), 1e-6)
                 there = f < np.inf and f <= nearby + slack
-                verdict = ("failed", "false failure", "false success", "solved")[2 * success + there]
+                verdict = ("failed", "false failure", "false success", "solved")[
+                    2 * success + there
+                ]
                 tallies[label].update([verdict] + ["best"] * int(there and f <= best + slack))
                 calls[label].append(max(nfev, 1))
                 if verbose and verdict != "solved" and label in ours:

@@ -5,13 +5,20 @@ from math import inf
 from typing import Any
 
 import numpy as np
-from scipy.optimize import BFGS, HessianUpdateStrategy, LinearConstraint, NonlinearConstraint, OptimizeWarning
+from scipy.optimize import (
+    BFGS,
+    HessianUpdateStrategy,
+    LinearConstraint,
+    NonlinearConstraint,
+    OptimizeWarning,
+)
 
 from .._parts import checks
 from .._parts.matrices import HostMatrix, entries
 from .._parts.measure.differences import SCHEMES
 from .._parts.problem import Problem
 from .._run.constraints import Block, LinearBlock, StackedConstraints, host_matrix, on_host
+from .._run.sparsity import check_shape, read_pattern
 from .._solvers.solver import Spec
 from .form import Form
 from .inputs import unpacked
@@ -53,8 +60,8 @@ def _make_block(problem: Problem, spec: Spec, name: str, given: Any) -> Block | 
     else:
         # "2-point" is the class's default, so it leaves the choice of differences to us.
         jac = None if isinstance(given.jac, str) and given.jac == "2-point" else given.jac
-        step = given.finite_diff_rel_step
-        block = _nonlinear(problem, name, given.fun, jac, (), (lower, upper), step)
+        step, pattern = given.finite_diff_rel_step, given.finite_diff_jac_sparsity
+        block = _nonlinear(problem, name, given.fun, jac, (), (lower, upper), step, pattern)
         block.hess = _hessian(name, given.hess) if spec.interior else None
     block.keep_feasible = np.ravel(given.keep_feasible).astype(bool)
     return block
@@ -91,7 +98,7 @@ def _from_dict(problem: Problem, name: str, given: Mapping[str, Any]) -> Block:
         )
     args = unpacked(given.get("args", ()))
     limits = np.zeros(1), np.array([0.0 if kind == "eq" else inf])
-    return _nonlinear(problem, name, given["fun"], given.get("jac"), args, limits, None)
+    return _nonlinear(problem, name, given["fun"], given.get("jac"), args, limits)
 
 
 def _nonlinear(
@@ -101,13 +108,18 @@ def _nonlinear(
     jac: Any,
     args: tuple[Any, ...],
     limits: tuple[np.ndarray, np.ndarray],
-    relative_step: Any,
+    relative_step: Any = None,
+    pattern: Any = None,
 ) -> Block:
     if not callable(fun):
         raise TypeError(f"{name}'s `fun` must be a function, not {type(fun).__name__}.")
     block = Block(problem, name, fun, jac if callable(jac) else None, args, *limits)
     if not callable(jac):
-        block.use_differences(checks.choice("jac", jac or None, SCHEMES), relative_step)
+        if pattern is not None:
+            source = f"{name}'s `finite_diff_jac_sparsity`"
+            pattern = read_pattern(pattern, source)
+            check_shape(source, pattern, (pattern.shape[0], problem.space.n))
+        block.use_differences(checks.choice("jac", jac or None, SCHEMES), relative_step, pattern)
     return block
 
 
@@ -141,7 +153,7 @@ def _warn_of_surprises(
 ) -> None:
     unused = ["keep_feasible"] if np.any(given.keep_feasible) else []
     if isinstance(given, NonlinearConstraint):
-        if given.finite_diff_jac_sparsity is not None:
+        if given.finite_diff_jac_sparsity is not None and not spec.gradient:
             unused.append("finite_diff_jac_sparsity")
         if given.hess is not None and not isinstance(given.hess, BFGS):
             unused.append("hess")

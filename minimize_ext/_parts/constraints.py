@@ -25,6 +25,10 @@ class Constraints(Protocol):
     precision: float
     """The relative rounding error of the coarsest of the user's functions."""
 
+    hess_scheme: bool
+    """Whether the user has asked for any constraint's Hessian by differences."""
+    sparse: bool
+    """Whether any Jacobian has come as a sparse matrix."""
     rows: list[slice]
     """Those of each of the user's constraints."""
     calls: list[list[int]]
@@ -44,6 +48,9 @@ class Constraints(Protocol):
 
     def lack_hessian(self) -> np.ndarray:
         """A mask of the rows that may curve, and are in none of those terms."""
+
+    def unhessed_gradient(self, x: np.ndarray, c: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The gradient of y'c over those rows alone. `c` are the values at some point nearby."""
 
     def kept_feasible(self) -> np.ndarray:
         """A mask of the inequalities with `keep_feasible`."""

@@ -30,7 +30,9 @@ def state_of(run: Run, x: Any) -> OptimizeResult:
     """All that a result would say at this iterate."""
     solver, objective = run.solver, run.objective
     counts = {"nit": run.nit, "nfev": objective.nfev, "njev": objective.njev, "status": None}
-    return OptimizeResult(x=x, fun=solver.f, grad=solver.space.copy(solver.g), **counts | run.fields())
+    return OptimizeResult(
+        x=x, fun=solver.f, grad=solver.space.copy(solver.g), **counts | run.fields()
+    )
 
 
 def print_iteration(run: Run) -> None:

@@ -15,12 +15,15 @@ from scipy.sparse import csr_array, issparse
 from .._parts.arrays import NumPySpace, Space
 from .._parts.box import Box
 from .._parts.hessians.curvature import Curvature
-from .._parts.matrices import HostMatrix, dense, entries, stack_rows
+from .._parts.matrices import HostMatrix, dense, entries, stack_rows, with_entries
+from .._parts.measure.colouring import entry_rows
 from .._parts.measure.differences import DifferenceOptions
 from .._parts.measure.row_differences import RowDifferences
+from .._parts.measure.sparse_differences import SparseRowDifferences
 from .._parts.problem import Problem
 from .._parts.state import Stateful, stored
 from .returns import as_own_array, as_real, as_vector
+from .sparsity import check_shape
 from .sweep import moved_points, sweep_some
 
 _FLOAT64 = np.dtype(float)
@@ -48,7 +51,11 @@ def host_matrix(space: Space, value: Any, source: str) -> HostMatrix:
         return np.array(on_host(space, value, source), float)
     if value.dtype.kind == "c":
         raise TypeError(f"{source} must be real, not {value.dtype}.")
-    return csr_array(value, dtype=float, copy=True)
+    if type(value) is not csr_array or value.dtype != float:
+        return csr_array(value, dtype=float, copy=True)
+    value = with_entries(value, value.data.copy())
+    value.indices, value.indptr = value.indices.copy(), value.indptr.copy()
+    return value
 
 
 class LinearBlock:
@@ -112,7 +119,7 @@ class Block:
         self._excused = np.where(excused, values, nan), np.where(excused, inside, nan)
         values[excused] = inside[excused]
 
-    def use_differences(self, scheme: str | None, relative_step: Any) -> None:
+    def use_differences(self, scheme: str | None, relative_step: Any, pattern: Any = None) -> None:
         """What is not given follows the options for the objective's differences."""
         space, options = self.space, self.objective.difference_options
         host = NumPySpace(space.to_host(space.zeros(space.n)))
@@ -121,7 +128,11 @@ class Block:
         steps = given if relative_step is None else (None, relative_step)
         absolute, relative = (s if s is None else on_host(space, s, "A step") for s in steps)
         options = DifferenceOptions(scheme or options.scheme, absolute, relative)
-        self.differences = differences = RowDifferences(host, box, options)
+        self.differences = differences = (
+            RowDifferences(host, box, options)
+            if pattern is None
+            else SparseRowDifferences(host, box, options, pattern)
+        )
         self.objective.measurements[f"{self.name} scales"] = differences.scales
         self.objective.measurements[f"{self.name} differences"] = differences
 
@@ -135,6 +146,10 @@ class Block:
         return dense(self.matrix(x, values))
 
     def matrix(self, x: np.ndarray, values: np.ndarray) -> HostMatrix:
+        if isinstance(self.differences, SparseRowDifferences):
+            source = f"{self.name}'s `finite_diff_jac_sparsity`"
+            check_shape(source, self.differences.entries.pattern, (len(values), len(x)))
+            return self.differences.sparse_jacobian(self._timed_values, x, values, self.precision)
         if self.differences is not None:
             sweep = partial(sweep_some, self.differences.space, self._values_along_axes)  # type: ignore[arg-type]
             return self.differences.jacobian(sweep, x, values, self.precision)
@@ -156,7 +171,7 @@ class Block:
         if self._excused is not None:
             excused = values == self._excused[1]
             if issparse(matrix):
-                excused = np.repeat(excused, np.diff(matrix.indptr))
+                excused = excused[entry_rows(matrix)]
             entries(matrix)[excused] = 0
         return matrix
 
@@ -173,7 +188,9 @@ class Block:
         if not hasattr(value, "matvec"):
             return value
         call = self.objective.call
-        return Curvature(space, lambda p: as_vector(space, call(value.matvec, space.copy(p)), source))
+        return Curvature(
+            space, lambda p: as_vector(space, call(value.matvec, space.copy(p)), source)
+        )
 
     def _call(self, function: Callable[..., Any], spare: np.ndarray) -> Any:
         space = self.space
@@ -202,6 +219,10 @@ class Block:
             return np.where(values.real == self._excused[0], self._excused[1], values)
         return values
 
+    def _timed_values(self, spare: np.ndarray) -> np.ndarray:
+        self.objective.reserve(0)
+        return self._values_at(spare)
+
     def _values_along_axes(
         self, x: np.ndarray, moved: np.ndarray, indices: Sequence[int]
     ) -> np.ndarray:
@@ -219,10 +240,12 @@ class StackedConstraints(Stateful):
     first: list[np.ndarray] = stored("first_values", [], on_host=True)
     """The values of that call, if some were infinite."""
     calls: list[list[int]] = stored("calls", [])
+    sparse: bool = stored("sparse", False)
 
     def __init__(self, blocks: list[Block | LinearBlock]) -> None:
         self.blocks = blocks
         self.differenced = any(block.differences is not None for block in blocks)
+        self.hess_scheme = any(isinstance(block.hess, str) for block in blocks)
         self.calls = [block.calls for block in blocks]
         self._lay_out([])
 
@@ -277,23 +300,38 @@ class StackedConstraints(Stateful):
 
     def matrix(self, x: np.ndarray, values: np.ndarray) -> HostMatrix:
         parts = [block.matrix(x, values[rows]) for block, rows in self._filled()]
-        return stack_rows(parts or [np.empty((0, len(x)))])
+        matrix = stack_rows(parts or [np.empty((0, len(x)))])
+        self.sparse = issparse(matrix)
+        return matrix
 
     def _filled(self) -> list[tuple[Any, slice]]:
         """The blocks that have any rows, with those."""
-        return [pair for pair in zip(self.blocks, self.rows, strict=True) if pair[1].stop > pair[1].start]
+        return [
+            pair
+            for pair in zip(self.blocks, self.rows, strict=True)
+            if pair[1].stop > pair[1].start
+        ]
 
     def hessians(self, x: np.ndarray, y: np.ndarray) -> list[HostMatrix | Curvature]:
         return [block.hessian(x, y[rows]) for block, rows in self._filled() if callable(block.hess)]
 
     def _without_hessian(self) -> list[tuple[Block, slice]]:
-        return [(b, rows) for b, rows in self._filled() if type(b) is Block and not callable(b.hess)]
+        return [
+            (b, rows) for b, rows in self._filled() if type(b) is Block and not callable(b.hess)
+        ]
 
     def lack_hessian(self) -> np.ndarray:
         lacking = np.zeros(len(self.lower), bool)
         for _, rows in self._without_hessian():
             lacking[rows] = True
         return lacking
+
+    def unhessed_gradient(self, x: np.ndarray, c: np.ndarray, y: np.ndarray) -> np.ndarray:
+        total = np.zeros(len(x))
+        for block, rows in self._without_hessian():
+            values = c[rows] if block.differences is None else block.values(x)
+            total += block.matrix(x, values).T @ y[rows]
+        return total
 
     def kept_feasible(self) -> np.ndarray:
         kept = np.zeros(len(self.lower), bool)

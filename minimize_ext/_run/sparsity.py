@@ -1,4 +1,4 @@
-"""The option `jac_sparsity`: the pattern of a Jacobian, as the user gives it."""
+"""The pattern of a Jacobian, from `jac_sparsity` or `finite_diff_jac_sparsity`."""
 
 import zlib
 from typing import Any
@@ -11,7 +11,7 @@ from .._parts.arrays import to_numpy
 from .._parts.measure.colouring import as_pattern
 
 
-def read_pattern(value: Any) -> csr_array:
+def read_pattern(value: Any, source: str = "`jac_sparsity`") -> csr_array:
     """From a sparse matrix, SciPy's or CuPy's, an array of any library, or nested lists."""
     if not issparse(value):
         if hasattr(value, "tocsr"):
@@ -22,11 +22,19 @@ def read_pattern(value: Any) -> csr_array:
             )
     if value.ndim != 2 or value.dtype.kind not in "biufc":
         raise ValueError(
-            "`jac_sparsity` must be a sparse matrix or a 2-D array of numbers, with a row for each "
-            f"residual and a column for each variable. It has shape {value.shape} and dtype "
+            f"{source} must be a sparse matrix or a 2-D array of numbers, with a row for each "
+            f"value and a column for each variable. It has shape {value.shape} and dtype "
             f"{value.dtype}."
         )
     return as_pattern(value)
+
+
+def check_shape(source: str, pattern: csr_array, shape: tuple[int, ...]) -> None:
+    if pattern.shape != shape:
+        raise ValueError(
+            f"{source} has shape {pattern.shape}, but the Jacobian has a row for each value of "
+            f"`fun` and a column for each variable: shape {shape}."
+        )
 
 
 def checksum(pattern: csr_array) -> int:
@@ -42,9 +50,5 @@ def for_real_rows(
     Complex values are `paired` real rows, of which those that are masked are `left_out`.
     """
     rows = np.arange(shape[0] if left_out is None else left_out.size) // (2 if paired else 1)
-    if pattern.shape != (expected := (int(rows[-1]) + 1, shape[1])):
-        raise ValueError(
-            f"`jac_sparsity` has shape {pattern.shape}, but the Jacobian has a row for each "
-            f"residual and a column for each variable: shape {expected}."
-        )
+    check_shape("`jac_sparsity`", pattern, (int(rows[-1]) + 1, shape[1]))
     return pattern[rows if left_out is None else rows[~left_out]]

@@ -71,7 +71,8 @@ class Constrained(Solver):
     def derivatives_at(self, sample: Sample, g: Array) -> Derivatives | None:
         """The same, where the objective's gradient is known."""
         gradient = self.space.to_host(g).astype(float, copy=False)
-        jacobian = self.jacobian_at(sample.point, sample.c).astype(float, copy=False)
+        jacobian = self.jacobian_at(sample.point, sample.c)
+        jacobian = jacobian if jacobian.dtype == float else jacobian.astype(float)
         if isfinite(jacobian.dot(gradient).sum() + gradient.dot(gradient)):
             return Derivatives(g, gradient, jacobian)
         gradient, jacobian = np.where(self.free, gradient, 0), in_columns(jacobian, self.free)

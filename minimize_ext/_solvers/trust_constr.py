@@ -1,11 +1,12 @@
 """`trust_constr`: SciPy's options and fields, on an interior-point method."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from math import inf, nan
 from typing import Any
 
 import numpy as np
-from scipy.sparse import eye_array, issparse
+from scipy.sparse import eye_array
 
 from .._parts import checks
 from .._parts.arrays import Array, Scalar, Space
@@ -13,13 +14,13 @@ from .._parts.box import unblocked
 from .._parts.hessians.curvature import SMALL, Curvature, Matrix
 from .._parts.hessians.scaling import jacobi
 from .._parts.lines.line_search import Wolfe
-from .._parts.matrices import HostMatrix, dense, sparse
+from .._parts.matrices import HostMatrix, dense, packed, sparse, unpacked
 from .._parts.problem import Problem
 from .._parts.secants.dense_inverse import DenseInverse
 from .._parts.stop import Cause, Stop
 from .._parts.subproblems.step import Step
 from .._parts.tolerances import Tolerances, length, tolerances
-from .interior_point import InteriorOptions, InteriorPoint
+from .interior.iteration import InteriorOptions, InteriorPoint
 from .newton import Newton
 from .newton_search import NewtonSearch
 from .quasi_newton import QuasiNewton
@@ -87,17 +88,19 @@ class Fields(Solver):
         space, options, hessian = self.space, self.options, self.problem.hessian
         assert hessian is not None
         wanted = options.sparse_jacobian
-        if self.box is not None:
-            rows = [*rows, (space.copy(self.x), eye_array(space.n, format="csr"), held, [0, 0, 0])]
         if wanted is None:
-            wanted = bool(rows) and issparse(rows[0][1])
-        last = len(rows) - 1 if self.box is not None and space.n > SMALL else None
+            wanted = self.problem.constraints is not None and self.problem.constraints.sparse
+        jacobians = [
+            matrix if matrix is None else sparse(matrix) if wanted else space.asarray(dense(matrix))
+            for _, matrix, _, _ in rows
+        ]
+        if self.box is not None:  # as in SciPy, the bounds are the last constraint
+            identity = eye_array(space.n, format="csr")
+            jacobians.append(identity if wanted or space.n > SMALL else space.eye(space.n))
+            rows = [*rows, (space.copy(self.x), None, held, [0, 0, 0])]
         fields = {
             "constr": [row[0] for row in rows],
-            "jac": [
-                sparse(row[1]) if wanted or k == last else space.asarray(dense(row[1]))
-                for k, row in enumerate(rows)
-            ],
+            "jac": jacobians,
             "v": [row[2] for row in rows],
             "lagrangian_grad": lagrangian_grad,
             "optimality": space.floats(space.max_abs(lagrangian_grad))[0],
@@ -186,36 +189,54 @@ class TrustConstr(Fields, InteriorPoint):
         },
     )
     options_type = TrustConstrOptions
+    options: TrustConstrOptions
 
     @classmethod
     def suited_to(cls, problem: Problem) -> type[Solver]:
         assert problem.hessian is not None
         if problem.constraints is not None:
             return cls
-        return SecantsAlone if not problem.hessian.chosen and problem.space.n <= SMALL else NewtonAlone
+        return (
+            SecantsAlone if not problem.hessian.chosen and problem.space.n <= SMALL else NewtonAlone
+        )
+
+    def finish(self, stop: Stop) -> Stop:
+        stop = super().finish(stop)
+        if self.g is None and self.jacobian_arrays:  # x is the best point, and is no iterate
+            self.jacobian_arrays, self.c = [], self.constraints.values(self.best_point)
+            with suppress(Stop):
+                self.jacobian_arrays = packed(self.constraints.matrix(self.best_point, self.c))
+        return stop
 
     def fields(self) -> dict[str, Any]:
         space, constraints, n, barrier = self.space, self.constraints, self.n, self.barrier
         y, c = np.full(len(self.c), nan), self.c
         held = residual = np.full(n, nan)
-        jacobian: HostMatrix = sparse((len(c), n))
+        jacobian = unpacked(self.jacobian_arrays) if self.jacobian_arrays else None
         if self.g is not None and self.iterate_arrays:
-            at, jacobian = self.iterate, self.jacobian
+            at = self.iterate
             y, slopes = at.y, self.lagrangian_gradient(at.y)[:n]
             held = np.where(self.free, -barrier.summed(barrier.signs * at.z)[:n], -slopes)
             residual = slopes + held
         rows = [
-            (space.asarray(c[own].copy()), jacobian[own].copy(), space.asarray(y[own].copy()), calls)
+            (
+                space.asarray(c[own].copy()),
+                None if jacobian is None else jacobian[own].copy(),
+                space.asarray(y[own].copy()),
+                calls,
+            )
             for own, calls in zip(constraints.rows, constraints.calls, strict=False)
         ]
         violation, mu = float(self.violation.max(initial=0.0)), self.mu if barrier.count else None
-        return self.described(rows, space.asarray(held), space.asarray(residual), violation, mu, self.stride)
+        return self.described(
+            rows, space.asarray(held), space.asarray(residual), violation, mu, self.stride
+        )
 
 
 class WithoutConstraints(Fields):
     """With bounds at most, projecting each step takes fewer calls than a barrier."""
 
-    spec, options_type = TrustConstr.spec, TrustConstrOptions
+    spec = TrustConstr.spec
 
     def fields(self) -> dict[str, Any]:
         space = self.space

@@ -1,11 +1,13 @@
 """The termination of a run with constraints: first feasibility, then the usual verification."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from math import inf
 
 import numpy as np
 
 from .._parts.constraints import ConstrainedLead, ConstrainedReport, Derivatives, Sample
+from .._parts.matrices import HostMatrix
 from .._parts.measure.scales import ROUNDINGS
 from .._parts.measure.singularities import PART, is_proportional
 from .._parts.patterns import scattered
@@ -103,9 +105,13 @@ class ConstrainedTermination(Termination):
         # A step that mends a violation may raise the Lagrangian. It is watched in reverse.
         before, gain = merit + (drop if report.gain >= 0 else -drop), abs(report.gain)
         watched = Report(moved, stalled, report.x, before, None, gain, left, sy, report.full)
-        if monitor.watch(watched, solver.x, merit, noise) and secant and self._kept:
-            self.pairs = [*self.pairs[1 - self._kept :], (0.0, 0.0, *secant, sy)]
+        if monitor.watch(watched, solver.x, merit, noise) and secant:
+            self._keep(secant, sy)
         return moved
+
+    def _keep(self, secant: tuple[np.ndarray, np.ndarray], sy: float) -> None:
+        if self._kept:
+            self.pairs = [*self.pairs[1 - self._kept :], (0.0, 0.0, *secant, sy)]
 
     def _is_close(self) -> bool:
         return bool((self.solver.violation <= _CLOSE * self.solver.magnitudes).all())
@@ -195,7 +201,7 @@ class ConstrainedTermination(Termination):
     def _site(self) -> Site:
         solver, derivatives = self.solver, self.derivatives
         self.reduced = reduced = ReducedProblem(solver, derivatives)
-        self._audit_jacobians(reduced.active, derivatives)
+        self._audit_jacobians(reduced.active, derivatives.jacobian)
         if not reduced.x.size:
             raise converged(STATIONARY)
         accuracy = self._accuracy()
@@ -228,27 +234,39 @@ class ConstrainedTermination(Termination):
             found.f = solver.f
         return super()._act(verification)
 
-    def _audit_jacobians(self, rows: np.ndarray, at: Derivatives | None = None) -> None:
+    def _audit_jacobians(self, rows: np.ndarray, jacobian: HostMatrix = None) -> None:
         """End the run if one of these `rows` changes in a way that its given `jac` denies."""
         solver, constraints = self.solver, self.constraints
         if not (solver.spec.gradient and len(rows) and (given := constraints.given_jacobians())):
             return
+        jacobian = constraints.matrix(solver.point, solver.c) if jacobian is None else jacobian
+        allowed = np.full(len(solver.c), inf)
+        allowed[rows] = 4 * solver.rounding[rows]
+        wrong = self._denied(constraints.values, constraints.matrix, solver.c, jacobian, allowed)
+        for name, own in given.items():
+            if wrong[own].any():
+                raise Stop(Cause.BAD_GRADIENT, _WRONG_JACOBIAN.format(name))
+
+    def _denied(
+        self,
+        values_at: Callable[[np.ndarray], np.ndarray],
+        slopes_at: Callable[[np.ndarray, np.ndarray], HostMatrix],
+        values: np.ndarray,
+        slopes: HostMatrix,
+        noise: np.ndarray | float,
+    ) -> np.ndarray:
+        """Which of the `values` at x change over a short move in a way that the `slopes` deny."""
+        solver = self.solver
         point, sizes = solver.point, solver.sizes() * solver.precision ** (1 / 3)
         offset = abs(solver.space.to_host(scattered(solver.space))) * sizes
         near = solver.inside(
             point + np.where(solver.high - point > point - solver.low, offset, -offset)
         )
-        jacobian = constraints.jacobian(point, solver.c) if at is None else at.jacobian
-        c, start = constraints.values(near), jacobian.dot(near - point)
-        allowed = 0.1 * abs(start) + 4 * solver.rounding
-        if not (abs(c - solver.c - start) > allowed)[rows].any():
-            return
-        end = constraints.jacobian(near, c).dot(near - point)
-        error = c - solver.c - (start + end) / 2
-        part = constraints.values(solver.inside(point + PART * (near - point))) - solver.c
-        wrong = np.zeros(len(c), bool)
-        wrong[rows] = (abs(error) > allowed + abs(end - start))[rows]
-        wrong &= is_proportional(part, start, end, error)
-        for name, own in given.items():
-            if wrong[own].any():
-                raise Stop(Cause.BAD_GRADIENT, _WRONG_JACOBIAN.format(name))
+        there, start = values_at(near), slopes.dot(near - point)
+        allowed = 0.1 * abs(start) + noise
+        if not (wrong := abs(there - values - start) > allowed).any():
+            return wrong
+        end = slopes_at(near, there).dot(near - point)
+        error = there - values - (start + end) / 2
+        part = values_at(solver.inside(point + PART * (near - point))) - values
+        return (abs(error) > allowed + abs(end - start)) & is_proportional(part, start, end, error)

@@ -1,15 +1,16 @@
 """The termination of an interior-point run, whose steps lower no one merit function."""
 
 from dataclasses import replace
-from .._parts.state import stored
 from math import inf
 
 import numpy as np
 
 from .._parts.constraints import ConstrainedReport
-from .._parts.report import PAIRS_UP_TO, Report
+from .._parts.hessians.curvature import SMALL
+from .._parts.report import Report
+from .._parts.state import stored
 from .._parts.stop import Cause, Stop, converged
-from .._solvers.interior_point import InteriorPoint
+from .._solvers.interior.iteration import InteriorPoint
 from .accuracy import CLEAR, SLACK, Accuracy
 from .constrained import STRAYED, ConstrainedTermination
 from .termination import STATIONARY
@@ -18,69 +19,109 @@ from .termination import STATIONARY
 _USUAL_BARRIER_TOL = 1e-8
 # So many steps in a row that gain nothing above the noise are a stall.
 _MOST_IDLE_STEPS = 3
+# After so many verifications, the leads may be gaining only from the constraints' tolerances. What
+# those are worth is then negligible, up to this share of the unit of f.
+_MOST_STRICT, _WORTH_OF_TOLERANCES = 2, 1e-7
 
 
 class InteriorTermination(ConstrainedTermination):
-    """A large problem is verified by Newton's model, at the cost of one sparse factorisation."""
+    """With a true Hessian, the verification is Newton's model, at the cost of one factorisation.
+
+    The usual one, whose matrices are dense, is for secant models and for a small problem in doubt.
+    """
 
     solver: InteriorPoint
+
+    verifications: int = stored("verifications", 0)
+    least_excess: float = stored("least_excess", inf)
+    """The least violation that had been seen at the last fresh start."""
 
     def watch(self, report: Report) -> bool:
         solver, monitor = self.solver, self.monitor
         if report.f == inf and not report.stalled:
             return report.moved
-        f, feasible = solver.f, solver.is_feasible(solver.violation)
+        f = solver.f
         if report.moved:
             self.setbacks = 0 if report.gain else self.setbacks + 1
+        if report.moved and self.tolerances.steps:
             limit = solver.options.barrier_tol or _USUAL_BARRIER_TOL
-            met = report.full and feasible and (solver.mu <= limit or not solver.barrier.count)
+            met = report.full and (solver.mu <= limit or not solver.barrier.count)
+            met = met and solver.is_feasible(solver.violation)
             self.step_sizes, self.step_options = [solver.stride if met else inf], ["xtol"]
         monitor.rebase(f + abs(self.first_f - f), inf)
-        solver.negligible = monitor.accuracy(f, 0.0).tolerance(solver.pace.slack / 10)
+        solver.schedule.negligible = monitor.accuracy(f, 0.0).tolerance(solver.pace.slack / 10)
         left = report.left if solver.strictness.dot(solver.violation) <= len(solver.c) else inf
         stalled = report.stalled or self.setbacks > _MOST_IDLE_STEPS
         watched = Report(report.moved, stalled, report.x, f, None, report.gain, left)
-        monitor.watch(watched, solver.x, f, solver.noise(solver.iterate.y))
-        if isinstance(report, ConstrainedReport) and report.secant and self._kept:
-            self.pairs = [*self.pairs[1 - self._kept :], (0.0, 0.0, *report.secant, report.curvature)]
+        monitor.watch(watched, solver.x, f, solver.noise())
+        if isinstance(report, ConstrainedReport) and report.secant:
+            self._keep(report.secant, report.curvature)
         return report.moved
-
-    leads: int = stored("leads", 0)
-    least_excess: float = stored("least_excess", inf)
 
     def _accuracy(self) -> Accuracy:
         solver, accuracy = self.solver, super()._accuracy()
-        least = solver.noise(y := solver.iterate.y)
-        if self.leads > 2:
-            least += min(solver.lenience * float(abs(y) @ (1 / solver.strictness)), 1e-7 * solver.f_unit)
+        least = solver.noise()
+        if self.verifications > _MOST_STRICT:
+            worth = solver.merit(0.0, solver.lenience / solver.strictness)
+            least += min(worth, _WORTH_OF_TOLERANCES * solver.units.f)
         return replace(accuracy, least=max(accuracy.least, least))
 
     def verify(self, may_move: bool) -> bool:
         solver, monitor = self.solver, self.monitor
         if self.is_met or not may_move or solver.hessian.is_modelled:
-            self.leads += 1
-            return super().verify(may_move)
-        small = solver.n <= 100
-        feasible, stuck = solver.is_feasible(solver.violation), monitor.stalled or monitor.unbounded
-        accuracy = self._accuracy()
+            return self._verify_as_usual(may_move)
+        small, stuck = solver.n <= SMALL, monitor.stalled or monitor.unbounded
+        accuracy, feasible = self._accuracy(), solver.is_feasible(solver.violation)
         left, stride = solver.remaining() if feasible else (inf, inf)
-        if not stuck:
-            left = max(left, monitor.left)
+        left = left if stuck else max(left, monitor.left)
         done = accuracy.is_negligible(left, stride, CLEAR if stuck and not small else SLACK)
         if small and not done and (stuck or monitor.steps >= monitor.checkup_at):
-            self.leads += 1
-            return super().verify(may_move)
-        if done or stuck:
-            self._audit_jacobians(np.arange(len(solver.c)), solver.derivatives)
-        if done:
-            return self._conclude(converged(STATIONARY), accuracy)
-        if stuck:
-            excess = float(solver.strictness @ solver.best_violation)
-            if feasible or not excess < self.least_excess / 2:
-                if not solver.is_feasible(solver.best_violation):
-                    raise Stop(Cause.INFEASIBLE)
-                raise Stop(Cause.STALLED, None if feasible else STRAYED)
-            self.least_excess = excess
-            solver.restart(0)
+            return self._verify_as_usual(may_move)
+        if (done or stuck) and not self._refine_differences():
+            self._audit_gradient()
+            self._audit_jacobians(np.arange(len(solver.c)), solver.jacobian.matrix)
+            if done:
+                return self._conclude(converged(STATIONARY), accuracy)
+            self._start_afresh(feasible)
+        self.setbacks = 0
         self._resume(solver.f, accuracy)
         return False
+
+    def _verify_as_usual(self, may_move: bool) -> bool:
+        moved = super().verify(may_move)
+        self.verifications += 1
+        return moved
+
+    def _refine_differences(self) -> bool:
+        """Have the solver go on with more accurate slopes, if there are any."""
+        solver, differences = self.solver, self.objective.differences
+        refined = self.constraints.refine(solver.point, False)
+        if not ((differences is not None and differences.refine()) or refined):
+            return False
+        solver.follow(self._lead(solver.here(), -solver.iterate.y))
+        return True
+
+    def _audit_gradient(self) -> None:
+        solver, objective, space = self.solver, self.objective, self.space
+
+        def value_at(point: np.ndarray) -> np.ndarray:
+            return np.array([solver.evaluate(point).f])
+
+        def slopes_at(point: np.ndarray, _: np.ndarray) -> np.ndarray:
+            return space.to_host(objective.borrow_gradient(space.asarray(point)))[None]
+
+        if not objective.differenced:
+            here = np.array([solver.f]), solver.gradient[None], 4 * objective.noise(solver.f)
+            if self._denied(value_at, slopes_at, *here).any():
+                raise Stop(Cause.BAD_GRADIENT)
+
+    def _start_afresh(self, feasible: bool) -> None:
+        """Unless the last fresh start has come no nearer to the constraints."""
+        solver = self.solver
+        excess = float(solver.strictness @ solver.best_violation)
+        if feasible or not excess < self.least_excess / 2:
+            if not solver.is_feasible(solver.best_violation):
+                raise Stop(Cause.INFEASIBLE)
+            raise Stop(Cause.STALLED, None if feasible else STRAYED)
+        self.least_excess = excess
+        solver.restart(0)

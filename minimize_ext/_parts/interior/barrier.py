@@ -13,15 +13,6 @@ _DUAL_RANGE = 1e10
 _UNRESOLVED = 1e-12
 
 
-class Units(NamedTuple):
-    """The sizes that count as one. They scale the problem without changing any stored number."""
-
-    w: np.ndarray
-    f: float
-    first: np.ndarray
-    """What `w` was at the start. The damping goes by it, or it would never hold anything back."""
-
-
 class Iterate(NamedTuple):
     w: np.ndarray
     distances: np.ndarray
@@ -58,13 +49,13 @@ class Barrier:
         measured = (w[self.index] - self.bounds) * self.signs
         return np.where(measured > self._unresolved, measured, expected)
 
-    def value(self, distances: np.ndarray, units: Units) -> float:
-        """What the barrier adds to f, for each unit of mu."""
-        scaled = distances / units.first[self.index]
+    def value(self, distances: np.ndarray, sizes: np.ndarray) -> float:
+        """What the barrier adds to f, for each unit of mu. `sizes` are the unknowns' first."""
+        scaled = distances / sizes[self.index]
         return float(self._damping @ scaled - np.log(scaled).sum())
 
-    def gradient(self, distances: np.ndarray, units: Units) -> np.ndarray:
-        return self.summed(self.signs * (self._damping / units.first[self.index] - 1 / distances))
+    def gradient(self, distances: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        return self.summed(self.signs * (self._damping / sizes[self.index] - 1 / distances))
 
     def sigma(self, at: Iterate) -> np.ndarray:
         """The primal-dual Hessian of the barrier, which is diagonal."""
@@ -73,6 +64,9 @@ class Barrier:
     def approach(self, dw: np.ndarray) -> np.ndarray:
         """The change of the distances."""
         return dw[self.index] * self.signs
+
+    def longest_move(self, at: Iterate, dw: np.ndarray, tau: float) -> float:
+        return longest_step(at.distances, self.approach(dw), tau)
 
     def moved(self, at: Iterate, dw: np.ndarray) -> Iterate:
         w = at.w + dw

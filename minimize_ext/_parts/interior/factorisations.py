@@ -6,21 +6,22 @@ eigenvalue for each row of J, and no others that are not positive.
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 from scipy.sparse import csc_array, csr_array
 
 from ..hessians.cholesky import factor_on_host
-from .lagrangian import X
 from ..matrices import HostMatrix, dense, sparse
 
 Solve = Callable[[np.ndarray], np.ndarray]
 
 # From this many variables, Cholesky's method saves more than a second factorisation costs.
 _CHOLESKY_FROM = 150
-# Without pivoting, a pivot of this size costs about half of the digits, which refinement wins back.
-_LEAST_PIVOT = 1e-9
+# Without pivoting, the variables' and the rows' pivots must be kept from zero. These cost about
+# half of the digits, which refinement wins back.
+_LEAST_PIVOTS = 1e-12, -1e-9
 
 
 class DenseFactors:
@@ -31,11 +32,14 @@ class DenseFactors:
     def factor(self, diagonal: np.ndarray, scale: np.ndarray) -> Solve | None:
         """None unless the inertia is right. `scale` brings the rows and columns to unit size."""
         n = len(self.hessian)
-        return (n >= _CHOLESKY_FROM and self._by_blocks(diagonal)) or self._whole(diagonal, scale)
+        solve = self._by_blocks(diagonal) if n >= _CHOLESKY_FROM else None
+        return solve or self._whole(diagonal, scale)
 
     def _by_blocks(self, diagonal: np.ndarray) -> Solve | None:
         """Through the Schur complement, if the upper block is positive definite."""
         jacobian, n = self.jacobian, len(self.hessian)
+        upper: Any
+        lower: Any
         if (upper := factor_on_host(self.hessian, diagonal[:n])) is None:
             return None
         across = upper(jacobian.T)
@@ -94,15 +98,14 @@ class SparseFactors:
         self._slots, self._diagonal = slots[: -size - 1], slots[-size - 1 : -1]
         starts = np.append(0, self._diagonal + 1)
         self._matrix = csc_array((np.zeros(len(places) - 1), places[:-1] % size, starts))
-        self._solver = None
+        self._solver: Any = None
 
     def factor(self, diagonal: np.ndarray, scale: np.ndarray) -> Solve | None:
         """As for `DenseFactors`, but the solves are approximate."""
         import qdldl  # only a sparse problem pays for the import
 
-        matrix, least = self._matrix, _LEAST_PIVOT / (scale * scale)
-        least[self._n :] *= -X("RD", 1)
-        least[: self._n] *= X("RP", 1e-3)
+        matrix = self._matrix
+        least = np.repeat(_LEAST_PIVOTS, [self._n, len(scale) - self._n]) / (scale * scale)
         matrix.data[:] = self._values
         matrix.data[self._diagonal] += diagonal + least
         try:

@@ -1,104 +1,162 @@
-"""The Hessian of the Lagrangian: the terms that the user gives, and a model of the others."""
+"""The Hessian of the Lagrangian: the terms that the user gives, and the others by some means.
 
+Those of a small problem come from secants. Those of a large one come from coloured differences of
+the gradient, or if they prove dense, from one difference for each product.
+"""
+
+from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
 
-from ..constraints import Derivatives, Sample
+from ..arrays import NumPySpace
+from ..box import Box
+from ..constraints import Sample
 from ..hessians.curvature import SMALL, Curvature, Dense
-from ..matrices import HostMatrix, entries, sparse
+from ..matrices import HostMatrix, Jacobian, entries, sparse
+from ..measure.sparse_hessian import Gradient, SparseHessian
 from ..problem import Problem
+from ..secants.hessian_updates import damped_bfgs, rank_one
 from ..state import Stateful, stored
-from .barrier import Units
+from .units import Units
 
-# Powell's (1978) damping: no update takes the curvature along its step below this share.
-_LEAST_SHARE = 0.2
-# A rank-one update is left out if its denominator is below this share of its terms.
-_SKIPPED = 1e-8
-import os
-from functools import cache
-X = cache(lambda k, d: float(os.environ.get(k, d)))
+
+class Slopes(NamedTuple):
+    gradient: np.ndarray
+    jacobian: Jacobian
+
+
+class Terms(NamedTuple):
+    matrices: list[HostMatrix]
+    product: Callable[[np.ndarray], np.ndarray] | None = None
+    """With whatever the matrices leave out."""
 
 
 class LagrangianHessian(Stateful):
     secants: np.ndarray | None = stored("secant_model", on_host=True)
     """The quasi-Newton model of the missing terms. None until a step has shown some curvature."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, units: Units) -> None:
         assert problem.hessian is not None
         assert problem.constraints is not None
-        self.space, self.objective = problem.space, problem.objective
+        self.space, self.objective, self.units = problem.space, problem.objective, units
         self.hessian, self.constraints = problem.hessian, problem.constraints
+        space, self.differences = self.space, None
+        asked = (self.hessian.chosen and not self.hessian.exact) or self.constraints.hess_scheme
+        if asked or space.n > SMALL:
+            box = None if problem.box is None else Box(*map(space.to_host, problem.box))
+            self.differences = SparseHessian(NumPySpace(space.to_host(space.zeros(space.n))), box)
+            self.objective.measurements["Hessian's pattern"] = self.differences
 
     @cached_property
     def lacking(self) -> np.ndarray:
         return self.constraints.lack_hessian()
 
+    @cached_property
+    def _is_whole(self) -> bool:
+        return self.hessian.exact and not self.lacking.any()
+
+    @cached_property
+    def _is_coarse(self) -> bool:
+        """Whether the gradient of the missing terms is itself differenced."""
+        return self.constraints.differenced or self.objective.differenced
+
     @property
     def is_modelled(self) -> bool:
-        """Whether some terms come from secants."""
-        return not self.hessian.chosen or bool(self.lacking.any())
+        """Whether some terms come from secants. Products of differenced slopes cost too much."""
+        differences = self.differences
+        unsuited = differences is None or (differences.dense and self._is_coarse)
+        return unsuited and not self._is_whole
 
-    def terms(self, at: Sample, slopes: Derivatives, y: np.ndarray, units: Units) -> list[HostMatrix]:
-        given = [self.hessian.at(at.x, slopes.g)] if self.hessian.chosen else []
-        terms = [*map(self._matrix, given + self.constraints.hessians(at.point, y))]
+    def terms(self, at: Sample, g: object, slopes: Slopes, y: np.ndarray) -> Terms:
+        """`g` is the objective's gradient in the problem's space."""
+        given = [self.hessian.at(at.x, g)] if self.hessian.exact else []  # type: ignore[arg-type]
+        terms = [*map(self._as_term, given + self.constraints.hessians(at.point, y))]
+        matrices = [term for term in terms if not isinstance(term, Curvature)]
+        operators = [term for term in terms if isinstance(term, Curvature)]
+        if not self.is_modelled and (operators or not self._is_whole):
+            rest = self._differenced(at, slopes, y, operators)
+            if not self.is_modelled:  # as it may be by now
+                return Terms(matrices + rest.matrices, rest.product)
+        matrices += [self._as_term(operator.as_matrix()) for operator in operators]
         if self.secants is not None:
-            terms.append(self.secants)
-        elif not self.hessian.chosen:
-            terms.append(self._guess(units))
-        return terms
+            matrices.append(self.secants)
+        elif not self.hessian.exact:
+            matrices.append(self._guess())
+        return Terms(matrices)
 
-    def _matrix(self, term: HostMatrix | Curvature) -> HostMatrix:
+    def _as_term(self, term: HostMatrix | Curvature) -> HostMatrix | Curvature:
+        """A large operator stays as it is."""
         if isinstance(term, Curvature):
-            if isinstance(term, Dense) or not hasattr(term.matrix, "tocsr"):
+            if hasattr(term.matrix, "tocsr"):
+                term = sparse(term.matrix if issparse(term.matrix) else term.matrix.get())
+            elif isinstance(term, Dense) or self.space.n <= SMALL:
                 term = self.space.to_host(term.as_matrix().matrix)
             else:
-                term = sparse(term.matrix if issparse(term.matrix) else term.matrix.get())
-        term = term.astype(float, copy=False)
+                return term
+        term = term if term.dtype == float else term.astype(float)
         if not np.isfinite((values := entries(term)).sum()):  # as at a fixed variable's pole
             values[~np.isfinite(values)] = 0.0
         return term
 
-    def _guess(self, units: Units) -> np.ndarray:
-        self.space.require(6 * self.space.n**2, "A quasi-Newton model", "Give `jac`.")
-        return np.diag(X("B0", 1) * units.f / np.square(units.w[: self.space.n]))
+    def _differenced(
+        self, at: Sample, slopes: Slopes, y: np.ndarray, operators: list[Curvature]
+    ) -> Terms:
+        differences, objective, space = self.differences, self.objective, self.space
+        assert differences is not None
+        gradient = self._gradient(at, y, operators)
+        weights, own = y * self.lacking, slopes.gradient * (not self.hessian.exact)
+        jacobian, precision = slopes.jacobian, max(objective.precision, self.constraints.precision)
+        g = own + jacobian.transposed @ weights
+        terms = abs(own) + abs(weights) @ jacobian.magnitudes
+        if self._is_coarse:  # the slopes have half of the digits, of the values' own terms
+            sizes, precision = self.units.w[: space.n], precision**0.5
+            rows = abs(weights) * (jacobian.magnitudes @ sizes + abs(at.c))
+            values = rows @ (jacobian.magnitudes > 0) + abs(at.f) * objective.differenced
+            g, terms = gradient(at.point.copy()), terms + values / sizes
+        coupled = None
+        if not differences.dense and self.lacking.any():
+            coupled = jacobian.matrix if self.lacking.all() else jacobian.matrix[self.lacking]
+        if (matrix := differences.at(gradient, at.point, g, precision, coupled, terms)) is not None:
+            return Terms([matrix])
+        return Terms([], differences.products(gradient, at.point, precision))
 
-    def learn(self, s: np.ndarray, before: Derivatives, after: Derivatives, y: np.ndarray, units: Units) -> None:
+    def _gradient(self, at: Sample, y: np.ndarray, operators: list[Curvature]) -> Gradient:
+        """That of the terms without a Hessian, and of the `operators`' quadratics around `at`."""
+        space, objective = self.space, self.objective
+
+        def gradient(point: np.ndarray) -> np.ndarray:
+            objective.reserve(0)
+            point = point.astype(at.point.dtype, copy=False)
+            total = self.constraints.unhessed_gradient(point, at.c, y)
+            if not self.hessian.exact:
+                total += space.to_host(objective.borrow_gradient(space.asarray(point)))
+            for operator in operators:
+                total += space.to_host(operator.product(space.asarray(point - at.point)))
+            return total
+
+        return gradient
+
+    def _guess(self) -> np.ndarray:
+        self.space.require(6 * self.space.n**2, "A quasi-Newton model", "Give every `jac`.")
+        return np.diag(self.units.curvature[: self.space.n])
+
+    def learn(self, s: np.ndarray, before: Slopes, after: Slopes, y: np.ndarray) -> None:
         """Take in a step `s`, after which the multipliers are `y`."""
         if not (self.is_modelled and s.any()):
             return
-        weights = y * self.lacking
-        change = weights @ after.jacobian - weights @ before.jacobian
-        if self.hessian.chosen:  # what is missing may well be indefinite
-            model = np.zeros((len(s), len(s))) if self.secants is None else self.secants
-            self.secants = _rank_one(model, s, change, units.w[: len(s)]) if change.any() or self.secants is not None else None
-            return
-        change += after.gradient - before.gradient
-        fresh = self.secants is None
-        self.secants = _damped_bfgs(self._guess(units) if fresh else self.secants, s, change, fresh)
+        weights, model = y * self.lacking, self.secants
+        change = after.jacobian.transposed @ weights - before.jacobian.transposed @ weights
+        if not self.hessian.exact:
+            change += after.gradient - before.gradient
+            self.secants = damped_bfgs(
+                self._guess() if model is None else model, s, change, model is None
+            )
+        elif model is not None or change.any():  # what is missing may well be indefinite
+            model = np.zeros_like(self._guess()) if model is None else model
+            self.secants = rank_one(model, s, change, self.units.w[: len(s)])
 
     def forget(self) -> None:
         self.secants = None
-
-
-def _rank_one(model: np.ndarray, s: np.ndarray, y: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    error = y - model @ s
-    if not abs(error @ s) > _SKIPPED * np.linalg.norm(error * sizes) * np.linalg.norm(s / sizes):
-        return model
-    return model + np.outer(error, error / (error @ s))
-
-
-def _damped_bfgs(model: np.ndarray, s: np.ndarray, y: np.ndarray, fresh: bool) -> np.ndarray:
-    """A `fresh` model is a mere guess, and is first scaled to the curvature along the step."""
-    image = model @ s
-    expected, seen = float(s @ image), float(s @ y)
-    if not (expected > 0 and np.isfinite(y @ y)):
-        return model
-    if seen > 0 and (fresh or seen < expected):
-        ratio = max(seen / expected, 1e-3 if fresh else X("SHR", 0.5))
-        model, image, expected = model * ratio, image * ratio, expected * ratio
-    if seen < _LEAST_SHARE * expected:
-        share = (1 - _LEAST_SHARE) * expected / (expected - seen)
-        y, seen = share * y + (1 - share) * image, _LEAST_SHARE * expected
-    return model + np.outer(y, y / seen) - np.outer(image, image / expected)

@@ -140,6 +140,22 @@ class SparseHessian(Stateful):
         self._grow(site, jacobian)
         return None if self.dense else self._planned().measure(site)
 
+    def products(self, gradient: Gradient, x: np.ndarray, precision: float) -> Gradient:
+        """Those of the Hessian, at a call each. They are taken where the bounds leave room."""
+        room = self._sizes(x) * precision**0.5
+        if (box := self.box) is not None:
+            room = np.minimum(room, (box.upper - box.lower) / 2)
+            x = np.minimum(np.maximum(x, box.lower + room), box.upper - room)
+        g, weights = gradient(x.copy()), np.divide(1, room, np.zeros(len(x)), where=room > 0)
+
+        def product(p: np.ndarray) -> np.ndarray:
+            if not (length := abs(p * weights).max()):
+                return np.zeros(len(p))
+            ahead: Any = project(self.space, x + p / length, *limits_of(box))
+            return np.where(self.free, (gradient(ahead) - g) * length, 0.0)
+
+        return product
+
     def _sizes(self, x: np.ndarray) -> np.ndarray:
         if self.least is None:
             guess: Any = Scales(self.space, self.box).guess(x)

@@ -1,0 +1,89 @@
+"""Newton's system where a part of the Hessian is dense, and is known only by its products."""
+
+from collections.abc import Callable, Sequence
+from math import inf
+
+import numpy as np
+from scipy.sparse import diags_array
+
+from ..arrays import NumPySpace
+from ..matrices import HostMatrix, Jacobian
+from ..patterns import scattered
+from .factorisations import SparseFactors
+from .newton_system import NewtonSystem
+
+# The iteration ends once the square of its residual has fallen to this share, or after so long.
+_RESIDUAL, _MOST_STEPS = 1e-8, 500
+# The preconditioner has at least this share of the curvature that counts as one.
+_LEAST_GUESS = 1e-8
+
+
+class KrylovSystem(NewtonSystem):
+    """Conjugate gradients, preconditioned by the system with a diagonal in place of that part.
+
+    Every iterate then meets the linearised constraints (Gould, Hribar and Nocedal 2001). Negative
+    curvature shows only as a system is solved, so `shift` may rise then.
+    """
+
+    def __init__(
+        self,
+        hessians: Sequence[HostMatrix],
+        jacobian: Jacobian,
+        movable: np.ndarray,
+        curvature: np.ndarray,
+        sparse_factors: SparseFactors,
+        product: Callable[[np.ndarray], np.ndarray],
+    ) -> None:
+        n = jacobian.matrix.shape[1]
+        self._scattered = scattered(NumPySpace(curvature)) * movable / np.sqrt(curvature)
+        probe = self._scattered[:n]
+        mean = abs(probe @ product(probe)) / (curvature[:n] @ (probe * probe))
+        guess = curvature[:n] * (mean if _LEAST_GUESS < mean < inf else _LEAST_GUESS)
+        terms = [*hessians, diags_array(guess, format="csr")]
+        super().__init__(terms, jacobian, movable, curvature, sparse_factors)
+        self._beyond_guess = lambda p: product(p) - guess * p
+        self._deficit = 0.0
+        """The negative curvature that the last solve met, as a shift."""
+
+    def seek_negative_curvature(self) -> None:
+        self.solve(self._scattered * self.curvature, np.zeros(len(self.curvature) - self.n))
+
+    def solve(self, b: np.ndarray, r: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        while True:
+            step = super().solve(b, r)
+            if not self._deficit or not self.shift_to(2 * (self.shift + self._deficit)):
+                return step
+
+    def bend(self, dw: np.ndarray) -> float:
+        return super().bend(dw) + float(dw[: self.n] @ self._beyond_guess(dw[: self.n]))
+
+    def _solution(self, b: np.ndarray) -> np.ndarray:
+        n, precondition, self._deficit = self.n, super()._solution, 0.0
+        upper, zeros = self.movable[:n], np.zeros(len(b) - n)
+
+        def image(p: np.ndarray) -> np.ndarray:  # its lower part is zero
+            return (self._product(p)[:n] + self._beyond_guess(p[:n] * upper)) * upper
+
+        solution = precondition(np.concatenate((np.zeros(n), b[n:])))
+        residual = b[:n] * upper - image(solution)
+        direction, before, goal = np.zeros(len(b)), inf, None
+        for _ in range(_MOST_STEPS):
+            z = precondition(np.concatenate((residual, zeros)))
+            # What the equalities' multipliers can take up would swamp the rest in rounding.
+            taken = z[n:] * ~self.movable[n:]
+            solution[n:] += taken
+            z[n:] -= taken
+            residual -= (self.jacobian.transposed @ taken) * upper
+            size = float(residual @ z[:n])
+            goal = _RESIDUAL * size if goal is None else goal
+            if not size > max(goal, 0.0):
+                break
+            direction, before = z + size / before * direction, size
+            change = image(direction)
+            if not (bend := float(direction[:n] @ change)) > 0:
+                length = self.curvature[:n] @ direction[:n] ** 2
+                self._deficit = max(-bend / length, _LEAST_GUESS) if bend <= 0 else 0.0
+                break
+            solution += size / bend * direction
+            residual -= size / bend * change
+        return solution

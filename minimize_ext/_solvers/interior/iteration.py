@@ -1,0 +1,301 @@
+"""The iteration: how it sets out, steps, and goes on when a step fails or x is moved for it."""
+
+from dataclasses import dataclass
+from math import inf, sqrt
+
+import numpy as np
+
+from ..._parts.arrays import Array
+from ..._parts.constraints import ConstrainedLead, ConstrainedReport, Derivatives
+from ..._parts.hessians.curvature import SMALL
+from ..._parts.interior.barrier import Iterate
+from ..._parts.interior.filter import Search, margin_of
+from ..._parts.interior.lagrangian import Slopes, Terms
+from ..._parts.interior.newton_system import NewtonSystem
+from ..._parts.interior.schedule import FIRST_MU, KAPPA_EPSILON, KAPPA_MU
+from ..._parts.interior.units import DRIFT
+from ..._parts.matrices import dense
+from ..._parts.problem import Problem
+from ..._parts.report import BUSY, ITERATED, STALLED, Lead, Report
+from ..._parts.state import stored
+from ..solver import Options, Pace
+from .barrier_problem import BarrierProblem
+from .line_search import Direction, Found, LineSearch
+from .restoration import Restoration
+from .saddle import leave_saddle
+
+# The start is moved this share of the sizes inside the bounds (section 3.6).
+_PUSH = 1e-2
+# A variable this share of its size from a bound is on it. Any further, and it shows its own scale.
+_ON_BOUND = 1e-6
+# Below this violation, the constraints are no reason for a step's troubles.
+_NEARLY_FEASIBLE = 1e-6
+# A step that leaves this share of the linearised violation has met contradictory constraints.
+_UNMET = 0.1
+# More than so many steps in a row that are cut to this share call for the restoration phase.
+_MOST_SHORT_STEPS, _SHORT = 8, 1e-2
+# A step of this share is whole. If its Newton decrement is below so many times what the barrier
+# costs, it has solved the barrier problem.
+_WHOLE, _SOLVED = 0.9, 10.0
+# However slowly the residuals fall, no more than so many times the last gain is taken to be left.
+_SLOWEST = 1e3
+# The first shift that the look for a saddle tries is a third of this: far below any that matters.
+_SLIGHT_SHIFT = 3e-9
+
+# A small problem's last digits cost half an iteration. A large one's cost several, as each smaller
+# mu moves many variables that lie near their bounds.
+_SMALL_PACE, _LARGE_PACE = Pace(slack=1e-3, checkup=300), Pace(slack=100.0)
+
+
+@dataclass(slots=True, kw_only=True)
+class InteriorOptions(Options):
+    gtol: float | None = None
+    barrier_tol: float | None = None
+    initial_tr_radius: float | None = None
+    initial_barrier_parameter: float | None = None
+    initial_barrier_tolerance: float | None = None
+
+    @property
+    def tightness(self) -> float:
+        """A barrier problem is solved once its error is this many times mu."""
+        if self.initial_barrier_tolerance is None:
+            return KAPPA_EPSILON
+        return self.initial_barrier_tolerance / (self.initial_barrier_parameter or FIRST_MU)
+
+
+class InteriorPoint(BarrierProblem):
+    restoration: Restoration = stored("restoration")
+    shift: float = stored("last_shift", 0.0)
+    """The last shift of the Hessian that was not zero."""
+    margin: float = stored("margin", 0.0)
+    """If it is not zero, the next step moves this share of the sizes inside the bounds."""
+    stride: float = stored("step_length", inf)
+    short_steps: int = stored("short_steps", 0)
+
+    def __init__(self, problem: Problem, options: InteriorOptions) -> None:
+        super().__init__(problem, options, options.gtol, options.tightness)
+        self.options, self.restoration = options, Restoration()
+        self.pace = _SMALL_PACE if self.n <= SMALL else _LARGE_PACE
+        self._examined: tuple[object, NewtonSystem | None] = None, None
+
+    # Setting out (section 3.6)
+
+    def start(self, x0: Array) -> None:
+        given = self.space.to_host(x0).astype(float)
+        self.evaluate_start(self.space.asarray(self.inside(self._pushed(given, _PUSH))))
+        if self.violation[self.kept].any():
+            raise ValueError(
+                "`x0` is infeasible with respect to some inequality constraint with "
+                "`keep_feasible` set to True."
+            )
+        if self.free.any():
+            self.arrive(self.here(), self.differentiate_start())
+            self._set_out(_PUSH)
+            self.schedule.mu = self.options.initial_barrier_parameter or self.mu
+
+    def _pushed(self, point: np.ndarray, share: float) -> np.ndarray:
+        """`point`, a `share` of its sizes inside the bounds."""
+        sizes, room = self.units.sizes_at(point), np.minimum(point - self.low, self.high - point)
+        own = np.minimum(sizes, np.maximum(abs(point), room))
+        margins = share * np.where(room > _ON_BOUND * sizes, own, sizes) * self.free
+        return np.minimum(np.maximum(point, self.low + margins), self.high - margins)
+
+    def _set_out(self, share: float) -> None:
+        """Begin at x, with the slacks a `share` inside. Less than `_PUSH` keeps y and mu."""
+        barrier, units, afresh = self.barrier, self.units, share >= _PUSH
+        sizes, slope = self.measured_units()
+        units.adopt(self.point, sizes, max(slope, 0.0 if afresh else units.f) or abs(self.f) or 1.0)
+        margins = share * np.minimum(sizes, barrier.upper - barrier.lower)
+        w = barrier.pushed(np.concatenate((self.point, self.c)), margins)
+        w[: self.n], units.first = self.point, sizes
+        distances = barrier.distances(w, 1e-12 * sizes[barrier.index])
+        if afresh:
+            self.schedule.mu = FIRST_MU * units.f
+            z = units.f / np.maximum(sizes[barrier.index], distances)
+            self.settle(self.with_fitted_multipliers(Iterate(w, distances, 0 * self.c, z)))
+        else:
+            self.settle(Iterate(w, distances, self.iterate.y, self.mu / distances))
+        self.margin, self.restoration.active = 0.0, False
+        self.reset_filter()
+
+    def _enter(self) -> Report:
+        """Get inside the bounds from a point that the run has been led to."""
+        for share in (self.margin, self.margin * 1e-3):
+            sample = self.evaluate(self._pushed(self.point.astype(float), share))
+            if sample.excess < inf and (derivatives := self.differentiate(sample)):
+                self.arrive(sample, derivatives)
+                break
+        self._set_out(self.margin)
+        return BUSY
+
+    # An iteration
+
+    def step(self) -> Report:
+        if self.margin:
+            return self._enter()
+        if self.restoration.active:
+            return ITERATED if self.restoration.step(self) else STALLED
+        system, terms = self.newton_system(self.shift)
+        if system is None:
+            return self._recover(inf)
+        at, n, unit = self.iterate, self.n, self.units.f
+        pull = self.mu * self.barrier.gradient(at.distances, self.units.first)
+        b = -(self.lagrangian_gradient(at.y) + pull)
+        dw, dy = system.solve(b, self.c - at.w[n:])
+        slope, decrement = float(self.gradient @ dw[:n] + pull @ dw), abs(system.bend(dw))
+        start = self.entry(self.here(), at)
+        noise = self.noise() + 8e-16 * abs(start.phi * unit - self.f)
+        judge = Search(self.entries, start, slope / unit, noise / unit)
+        longest, radius = 1.0, self.options.initial_tr_radius
+        if radius and self.stride == inf:
+            longest = radius / max(float(np.linalg.norm(dw[:n])), radius)
+        direction = Direction(system, b, dw, dy)
+        if (found := LineSearch(self, judge, direction).run(longest)) is None:
+            return self._recover(decrement)
+        return self._accept(found, judge, direction, decrement, terms)
+
+    def _accept(
+        self, found: Found, judge: Search, direction: Direction, decrement: float, terms: Terms
+    ) -> Report:
+        at, dw, shift, mu = self.iterate, direction.dw, direction.system.shift, self.mu
+        x, f, before, s = self.x, self.f, self.slopes, found.sample.point - self.point
+        theta, noise, count = judge.start.theta, judge.noise * self.units.f, self.barrier.count
+        steepness = float(abs(self.dual_residual(at) * self.units.w).max())
+        unmet = theta > _NEARLY_FEASIBLE and self._linear_theta(dw) > _UNMET * theta
+        self.arrive(found.sample, found.derivatives)
+        # Contradictory constraints make the step's own multipliers huge.
+        self.settle(self.with_fitted_multipliers(found.iterate) if unmet else found.iterate)
+        self.hessian.learn(s, before, self.slopes, self.iterate.y)
+        self.shift, self.stride = shift or self.shift, sqrt(s @ s)
+        if not found.lowers_phi:
+            self.entries = [*self.entries, margin_of(judge.start)]
+
+        errors, full = self.errors(), found.alpha > 0.5
+        whole = found.alpha > _WHOLE and not shift
+        solved = (whole and decrement <= _SOLVED * count * mu) or decrement <= noise
+        longest = self.barrier.longest_move(at, dw, self.tau)
+        rescaled = False
+        if not self.schedule.relieve(longest, -judge.slope * self.units.f, count):
+            self.schedule.lower(errors, solved, self.noise(), self.units.f)
+            rescaled = self._rescale(terms)
+        if rescaled or self.mu != mu:
+            self.reset_filter()
+        self.short_steps = self.short_steps + 1 if found.alpha < _SHORT else 0
+        if self.short_steps > _MOST_SHORT_STEPS and theta > _NEARLY_FEASIBLE:
+            self._recover(inf)
+
+        # The gains fall as the square of the residual, if the step was Newton's own.
+        ratio = min(errors.dual / steepness, 1.0) if steepness else 0.0
+        left = decrement * (ratio * ratio if full and not shift else 1.0)
+        left = left / max(1 - ratio, 1 / _SLOWEST) + self.gap()
+        if count and mu > (self.options.barrier_tol or inf):
+            left = inf
+        progress = decrement > noise or self.mu < mu
+        progress = progress or self.theta(self.c, found.iterate.w) < 0.9 * theta
+        sy, secant = self._secant(s, before)
+        return ConstrainedReport(
+            True, False, x, f, None, decrement * progress, left, sy, full, f - self.f, secant
+        )
+
+    def _linear_theta(self, dw: np.ndarray) -> float:
+        return self.theta(self.c + self.jacobian.matrix @ dw[: self.n], self.iterate.w + dw)
+
+    def _secant(
+        self, s: np.ndarray, before: Slopes
+    ) -> tuple[float, tuple[np.ndarray, np.ndarray] | None]:
+        """s'y and the pair, of which only the verification of a small problem makes use."""
+        if self.n > SMALL:
+            return 0.0, None
+        y = self.iterate.y
+        change = self.lagrangian_gradient(y)[: self.n] - before.jacobian.transposed @ y
+        change -= before.gradient
+        sy = float(s @ change)
+        return sy, (s, change) if sy > 0 else None
+
+    def _rescale(self, terms: Terms) -> bool:
+        """Measure the units anew, if the run has moved far."""
+        units, (sizes, slope) = self.units, self.measured_units()
+        if slope < units.f / DRIFT:  # at a minimum inside the constraints, only curvature is left
+            curvature = sum(abs(term.diagonal()) for term in terms.matrices) * sizes[: self.n] ** 2
+            slope = min(max(slope, float((curvature * self.free).max()), self.mu), units.f)
+        if not units.have_drifted(sizes, slope):
+            return False
+        if slope > units.f * DRIFT:
+            self.schedule.mu *= slope / units.f
+        units.adopt(self.point, sizes, slope)
+        return True
+
+    def _recover(self, decrement: float) -> Report:
+        """Go on some other way from a point where Newton's step has failed."""
+        self.short_steps = 0
+        if not self.is_feasible(self.violation):
+            self.restoration.begin(self)
+        elif len(self.entries) > 1:
+            self.entries = self.entries[:1]
+        elif max(decrement, self.noise(), 1e-150) < self.barrier.count * self.mu:
+            self.schedule.mu *= KAPPA_MU**2
+        else:
+            return STALLED
+        return BUSY
+
+    # For the verification
+
+    def _system_here(self) -> NewtonSystem | None:
+        """Newton's system with the least shift, made once for each iterate."""
+        if self.margin or self.restoration.active or not self.iterate_arrays:
+            return None
+        if self._examined[0] is not self.iterate_arrays:
+            self._examined = self.iterate_arrays, self.newton_system(_SLIGHT_SHIFT)[0]
+        return self._examined[1]
+
+    def remaining(self) -> tuple[float, float]:
+        """The gain that is left by Newton's model, and its step as a share of the sizes."""
+        self._examined = None, None
+        if (system := self._system_here()) is None:
+            return inf, inf
+        at = self.iterate
+        dw, _ = system.solve(-self.dual_residual(at), np.zeros(len(at.y)))
+        return abs(system.bend(dw)) / 2 + self.gap(), float(abs(dw / self.units.w).max())
+
+    def escape(self, negligible: float, stalled: bool) -> bool:
+        if stalled or self.hessian.is_modelled or (system := self._system_here()) is None:
+            return False
+        if (found := leave_saddle(self, system, negligible)) is None:
+            return False
+        self.arrive(*found[:2])
+        self._go_on(found[2])
+        return True
+
+    def linearise(self) -> Derivatives | None:
+        if self.constraints.differenced:  # they may have been refined
+            found = self.derivatives_at(self.here(), self.g)
+            return found and found._replace(jacobian=dense(found.jacobian))
+        return Derivatives(self.g, self.gradient, dense(self.jacobian.matrix))
+
+    def restart(self, turn: int) -> None:
+        self.margin = _PUSH
+        self.hessian.forget()
+
+    def follow(self, lead: Lead) -> None:
+        assert isinstance(lead, ConstrainedLead)
+        assert lead.derivatives is not None
+        s, gain, before = lead.sample.point - self.point, self.f - lead.f, self.slopes
+        strayed = lead.restored or not self.is_feasible(self.violation)
+        self.arrive(lead.sample, lead.derivatives)
+        self.entries, self.restoration.active = self.entries[:1], False
+        if not s.any():
+            self.settle(self.iterate)
+        elif strayed:
+            self.restart(0)
+        else:
+            if lead.overlooked:
+                self.hessian.forget()
+            self.hessian.learn(s, before, self.slopes, -lead.multipliers)
+            self.iterate_arrays = list(self.iterate._replace(y=-lead.multipliers))
+            self._go_on(gain)
+
+    def _go_on(self, gain: float) -> None:
+        """After a move that gained this, a barrier of a tenth as much keeps the steps inside."""
+        mu = max(self.mu, 0.1 * gain / max(self.barrier.count, 1))
+        self.schedule.mu = min(mu, 0.1 * _PUSH * self.units.f)
+        self.margin = max(self.mu / self.units.f, 1e-14)
