@@ -23,6 +23,11 @@ def each_batch_method(where=lambda spec: True):
     return each_method(lambda spec: spec.name in BATCH_SOLVERS and where(spec))
 
 
+def gradient_in(result):
+    """As in SciPy, the `jac` of `trust_constr` holds the constraints' Jacobians."""
+    return result.grad if "lagrangian_grad" in result else result.jac
+
+
 @dataclass(frozen=True)
 class Case:
     """Half the sum of squared residuals, so that least-squares methods can take it too."""

@@ -1,4 +1,4 @@
-"""`slsqp` and `cobyla` with constraints. The contract tests cover them without."""
+"""The methods for constraints, with some. The contract tests cover them without."""
 
 from dataclasses import dataclass
 
@@ -15,16 +15,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import LinearConstraint, NonlinearConstraint, OptimizeWarning, rosen, rosen_der
 
 import minimize_ext
-from minimize_ext import cobyla, slsqp
+from minimize_ext import cobyla, slsqp, trust_constr
 from minimize_ext._parts.direct.simplex_model import SimplexModel
 from minimize_ext._parts.secants.inverse_factor import update_factor
 from minimize_ext._parts.subproblems.quadratic_program import Region, solve_qp
 
-both = pytest.mark.parametrize("method", [slsqp, cobyla], ids=["slsqp", "cobyla"])
+both = pytest.mark.parametrize("method", [slsqp, cobyla, trust_constr], ids=lambda m: m.__name__)
 each_way = pytest.mark.parametrize(
     ("method", "derivatives"),
-    [(slsqp, True), (slsqp, False), (cobyla, False)],
-    ids=["slsqp", "slsqp-differences", "cobyla"],
+    [(slsqp, True), (slsqp, False), (cobyla, False), (trust_constr, True), (trust_constr, False)],
+    ids=["slsqp", "slsqp-differences", "cobyla", "trust_constr", "trust_constr-differences"],
 )
 seeds = given(st.integers(0, 2**32 - 1))
 

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import scipy.optimize
 from backends import count_transfers, host, like, namespace
-from cases import BOWL, QUADRATIC, ROSENBROCK, each_method, linear_case
+from cases import BOWL, QUADRATIC, ROSENBROCK, each_method, gradient_in, linear_case
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import Bounds, OptimizeResult, OptimizeWarning
 
@@ -55,7 +55,7 @@ def test_result_through_scipy(method):
     assert isinstance(result.message, str)
     assert {type(result[name]) for name in ("status", "nit", "nfev")} == {int}
     if method.spec.gradient and not method.spec.residuals:
-        assert_allclose(result.jac, BOWL.jac(result.x), atol=1e-14)
+        assert_allclose(gradient_in(result), BOWL.jac(result.x), atol=1e-14)
     assert_same_run(result, pickle.loads(pickle.dumps(result)))
     assert_same_run(result, method(x0=BOWL.x0, **BOWL.inputs(method)))
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.optimize
 from backends import host, like, namespace
-from cases import BOWL, each_method
+from cases import BOWL, each_method, gradient_in
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint
 from scipy.sparse import csr_array
@@ -73,7 +73,7 @@ def test_a_run_in_any_form_is_the_flat_run(method, form, backend):
     assert_array_equal(host(x0), BOWL.x0)
     assert result.nfev == expected.nfev
     if "jac" in expected:
-        assert_array_equal(host(flat(result.jac)), host(expected.jac))
+        assert_array_equal(host(flat(gradient_in(result))), host(gradient_in(expected)))
     path = [host(x) for x in expected.allvecs]
     assert_array_equal([host(flat(x)) for x in result.allvecs], path)
     assert_array_equal([host(flat(x)) for x in seen], path[1:])

@@ -84,6 +84,7 @@ def test_a_callback_that_stops(method):
 def test_incompatible_constraints(method):
     apart = {"type": "ineq", "fun": lambda x: [x[0] - 1, -x[0]]}
     opening = "Inequality constraints incompatible" if method == "SLSQP" else "Did not converge to"
+    opening = "Constraint violation exceeds" if method == "trust-constr" else opening
     assert BOWL.solve(method, constraints=apart).message.startswith(opening)
 
 

@@ -3,7 +3,7 @@
 import copy
 
 import pytest
-from cases import each_method
+from cases import each_method, gradient_in
 from numpy.testing import assert_allclose
 
 from minimize_ext import adam, check_gradient, check_optimality, lbfgsb, sgd
@@ -41,7 +41,7 @@ def test_the_module_holds_the_answer_in_its_own_parameters(method, line):
     assert line.weight is weight and weight.requires_grad and weight.grad is None
     assert_allclose(values(line), [1, -2, 3], atol=1e-3)
     if method.spec.gradient:
-        assert result.jac["weight"].shape == (1, 2)
+        assert gradient_in(result)["weight"].shape == (1, 2)
 
 
 def test_frozen_and_tied_parameters_and_buffers_are_as_under_torch_optim():

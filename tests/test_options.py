@@ -23,8 +23,8 @@ from minimize_ext import (
 from minimize_ext._front.options import all_options, solver_options
 from minimize_ext._front.scalar import SCALAR_METHODS
 
-# A large `iprint` turns `disp` on.
-pytestmark = pytest.mark.filterwarnings("ignore:STOP")
+# A large `iprint` turns `disp` on, and so does `verbose`.
+pytestmark = pytest.mark.filterwarnings("ignore:STOP", "ignore:The maximum number of function")
 namesakes = each_method(lambda spec: spec.scipy_name)
 NONSENSE = [np.nan, "plenty", object(), 1j, np.ones((2, 7)), ["a", "b", "c"]]
 EXTREMES = [1e300, 10**400, np.inf, -np.inf, -1, 0]

@@ -90,7 +90,7 @@ def test_scalar_methods(name, arguments):
 
 def test_what_we_lack_is_left_alone(ran):
     def solve():
-        return minimize(rosen, X0, method="trust-constr", jac=rosen_der, hess=rosen_hess)
+        return minimize(rosen, X0, method="COBYQA", options={"maxfev": 12})
 
     with replace_scipy():
         assert_array_equal(solve().x, solve().x)

@@ -60,11 +60,17 @@ def _make_block(problem: Problem, spec: Spec, name: str, given: Any) -> Block | 
     else:
         # "2-point" is the class's default, so it leaves the choice of differences to us.
         jac = None if isinstance(given.jac, str) and given.jac == "2-point" else given.jac
-        step, pattern = given.finite_diff_rel_step, given.finite_diff_jac_sparsity
+        step, pattern = given.finite_diff_rel_step, _pattern(spec, given)
         block = _nonlinear(problem, name, given.fun, jac, (), (lower, upper), step, pattern)
         block.hess = _hessian(name, given.hess) if spec.interior else None
     block.keep_feasible = np.ravel(given.keep_feasible).astype(bool)
     return block
+
+
+def _pattern(spec: Spec, given: NonlinearConstraint) -> Any:
+    """That of the Jacobian, if it is of use. As in SciPy, `slsqp` only warns of a mere number."""
+    pattern = given.finite_diff_jac_sparsity
+    return pattern if spec.interior or (spec.gradient and not np.isscalar(pattern)) else None
 
 
 def _hessian(name: str, hess: Any) -> Any:
@@ -153,7 +159,7 @@ def _warn_of_surprises(
 ) -> None:
     unused = ["keep_feasible"] if np.any(given.keep_feasible) else []
     if isinstance(given, NonlinearConstraint):
-        if given.finite_diff_jac_sparsity is not None and not spec.gradient:
+        if given.finite_diff_jac_sparsity is not _pattern(spec, given):
             unused.append("finite_diff_jac_sparsity")
         if given.hess is not None and not isinstance(given.hess, BFGS):
             unused.append("hess")

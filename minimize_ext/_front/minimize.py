@@ -6,9 +6,14 @@ from typing import Any
 import scipy.optimize
 from scipy.optimize import OptimizeResult
 
+from .form import flatten
 from .inputs import each_constraint
 from .method import Method
-from .methods import METHODS, bfgs, find_method, lbfgsb, slsqp
+from .methods import METHODS, bfgs, find_method, lbfgsb, slsqp, trust_constr
+from .options import all_options
+
+# Beyond this many variables, `trust_constr` is usually several times as quick as `slsqp`.
+_LARGE = 300
 
 
 def minimize(
@@ -33,12 +38,14 @@ def minimize(
     A `torch.nn.Module` is trained in place.
 
     `method` is one of this package's methods, or its name in either package's spelling. The
-    default is `slsqp` with constraints, `lbfgsb` with bounds, and otherwise `bfgs`. Any other
-    method is handed to SciPy.
+    default is `slsqp` with constraints, or `trust_constr` if there are also over 300 variables;
+    `lbfgsb` with bounds; and otherwise `bfgs`. Any other method is handed to SciPy.
     """
     if method is None:
         constraints = each_constraint(constraints)
-        method = slsqp if constraints else bfgs if bounds is None else lbfgsb
+        method = scipys_default(bounds, constraints)
+        if method is slsqp and _is_large(x0, options or {}):
+            method = trust_constr
     elif isinstance(method, str):
         method = find_method(method) or _scipy_only(method)
     inputs = {"jac": jac, "hess": hess, "hessp": hessp, "bounds": bounds}
@@ -46,6 +53,18 @@ def minimize(
     if isinstance(method, Method):
         return method(fun, x0, args, **(inputs | dict(options or {})))
     return scipy.optimize.minimize(fun, x0, args, method, options=options, **inputs)
+
+
+def scipys_default(bounds: Any, constraints: Any) -> Method:
+    return slsqp if constraints else bfgs if bounds is None else lbfgsb
+
+
+def _is_large(x0: Any, options: Mapping[str, Any]) -> bool:
+    """Options that only `slsqp` has show that the caller counts on it."""
+    if flatten(x0)[1].shape[0] <= _LARGE:
+        return False
+    own = all_options(slsqp.solver).keys() - all_options(trust_constr.solver).keys()
+    return own.isdisjoint(options)
 
 
 def _scipy_only(name: str) -> str:

@@ -13,9 +13,9 @@ import scipy.optimize
 
 from .._parts.checks import unmasked
 from . import fmin
-from .inputs import start_vector
+from .inputs import each_constraint, start_vector
 from .methods import find_method
-from .minimize import minimize
+from .minimize import minimize, scipys_default
 from .scalar import SCALAR_METHODS
 
 _SCALAR_METHODS = {name: SCALAR_METHODS[name] for name in ("brent", "bounded", "golden")}
@@ -66,6 +66,9 @@ def _minimize(original: Callable[..., Any], given: dict[str, Any]) -> Any:
     if method is None or (isinstance(method, str) and find_method(method) == method):
         # As in SciPy, x0 is a real NumPy vector, whatever else our methods would make of it.
         given["x0"] = start_vector(np.asarray(unmasked(given["x0"])))
+        if method is None:  # the caller expects SLSQP's fields and status codes at any size
+            given["constraints"] = each_constraint(given.get("constraints", ()))
+            given["method"] = scipys_default(given.get("bounds"), given["constraints"])
         return minimize(**given)
     return original(**given)
 

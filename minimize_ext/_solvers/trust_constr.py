@@ -29,6 +29,10 @@ from .solver import NO_DESCENT, Solver, Spec
 _FACTORISATIONS = ("normalequation", "augmentedsystem", "qrfactorization", "svdfactorization")
 # SciPy's default `gtol`. Status 1 says that it is met.
 _USUAL_GTOL = 1e-8
+_HEADINGS = {
+    1: "`gtol` termination condition is satisfied.",
+    2: "`xtol` termination condition is satisfied.",
+}
 
 
 def step_length(space: Space, before: Array, _: Any, x: Array, __: Any) -> Scalar:
@@ -69,7 +73,8 @@ class Fields(Solver):
         if stop.cause is Cause.CONVERGED and stop.status is None:
             fields, self.settled = self.fields(), True
             error = max(fields["optimality"], fields["constr_violation"])
-            stop.status = 1 if error <= (self.options.gtol or _USUAL_GTOL) else 2
+            status = 1 if error <= (self.options.gtol or _USUAL_GTOL) else 2
+            return Stop(stop.cause, f"{_HEADINGS[status]} {stop.message}", status)
         return stop
 
     def described(
@@ -182,8 +187,7 @@ class TrustConstr(Fields, InteriorPoint):
             Cause.INFEASIBLE: 4,
         },
         headings={
-            "within `gtol`": "`gtol` termination condition is satisfied.",
-            "within `xtol`": "`xtol` termination condition is satisfied.",
+            "within `xtol`": _HEADINGS[2],
             Cause.ITERATIONS: "The maximum number of function evaluations is exceeded.",
             Cause.INFEASIBLE: "Constraint violation exceeds 'gtol'.",
         },
@@ -250,6 +254,10 @@ class SecantsAlone(WithoutConstraints, QuasiNewton):
         inverse = DenseInverse(problem.space, problem.box is not None)
         QuasiNewton.__init__(self, problem, options, inverse, Wolfe())
         self.options = options
+
+    def curvature(self) -> Curvature | None:
+        assert self.problem.hessian is not None
+        return self.problem.hessian.at(self.x, self.g)
 
 
 class NewtonAlone(WithoutConstraints, Newton):

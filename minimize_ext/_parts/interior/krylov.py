@@ -67,7 +67,7 @@ class KrylovSystem(NewtonSystem):
         solution = precondition(np.concatenate((np.zeros(n), b[n:])))
         residual = b[:n] * upper - image(solution)
         direction, before, goal = np.zeros(len(b)), inf, None
-        for _ in range(_MOST_STEPS):
+        for _ in range(min(_MOST_STEPS, 2 * n)):
             z = precondition(np.concatenate((residual, zeros)))
             # What the equalities' multipliers can take up would swamp the rest in rounding.
             taken = z[n:] * ~self.movable[n:]

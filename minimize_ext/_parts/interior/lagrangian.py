@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
-from ..arrays import NumPySpace
+from ..arrays import Array, NumPySpace
 from ..box import Box
 from ..constraints import Sample
 from ..hessians.curvature import SMALL, Curvature, Dense
@@ -43,12 +43,12 @@ class LagrangianHessian(Stateful):
         assert problem.constraints is not None
         self.space, self.objective, self.units = problem.space, problem.objective, units
         self.hessian, self.constraints = problem.hessian, problem.constraints
-        space, self.differences = self.space, None
+        space = self.space
         asked = (self.hessian.chosen and not self.hessian.exact) or self.constraints.hess_scheme
-        if asked or space.n > SMALL:
-            box = None if problem.box is None else Box(*map(space.to_host, problem.box))
-            self.differences = SparseHessian(NumPySpace(space.to_host(space.zeros(space.n))), box)
-            self.objective.measurements["Hessian's pattern"] = self.differences
+        self._by_secants = space.n <= SMALL and not asked
+        box = None if problem.box is None else Box(*map(space.to_host, problem.box))
+        self.differences = SparseHessian(NumPySpace(space.to_host(space.zeros(space.n))), box)
+        self.objective.measurements["Hessian's pattern"] = self.differences
 
     @cached_property
     def lacking(self) -> np.ndarray:
@@ -64,15 +64,20 @@ class LagrangianHessian(Stateful):
         return self.constraints.differenced or self.objective.differenced
 
     @property
+    def _precision(self) -> float:
+        """That of this gradient."""
+        precision = max(self.objective.precision, self.constraints.precision)
+        return precision**0.5 if self._is_coarse else precision
+
+    @property
     def is_modelled(self) -> bool:
         """Whether some terms come from secants. Products of differenced slopes cost too much."""
-        differences = self.differences
-        unsuited = differences is None or (differences.dense and self._is_coarse)
+        unsuited = self._by_secants or (self.differences.dense and self._is_coarse)
         return unsuited and not self._is_whole
 
-    def terms(self, at: Sample, g: object, slopes: Slopes, y: np.ndarray) -> Terms:
-        """`g` is the objective's gradient in the problem's space."""
-        given = [self.hessian.at(at.x, g)] if self.hessian.exact else []  # type: ignore[arg-type]
+    def terms(self, at: Sample, g: Array, slopes: Slopes, y: np.ndarray, true: bool) -> Terms:
+        """`g` is the gradient in the problem's space. The `true` ones are never secants."""
+        given = [self.hessian.at(at.x, g)] if self.hessian.exact else []
         terms = [*map(self._as_term, given + self.constraints.hessians(at.point, y))]
         matrices = [term for term in terms if not isinstance(term, Curvature)]
         operators = [term for term in terms if isinstance(term, Curvature)]
@@ -81,6 +86,8 @@ class LagrangianHessian(Stateful):
             if not self.is_modelled:  # as it may be by now
                 return Terms(matrices + rest.matrices, rest.product)
         matrices += [self._as_term(operator.as_matrix()) for operator in operators]
+        if true and self.is_modelled:
+            return Terms(matrices, self._products(at, self._gradient(at, y, [])))
         if self.secants is not None:
             matrices.append(self.secants)
         elif not self.hessian.exact:
@@ -105,14 +112,13 @@ class LagrangianHessian(Stateful):
         self, at: Sample, slopes: Slopes, y: np.ndarray, operators: list[Curvature]
     ) -> Terms:
         differences, objective, space = self.differences, self.objective, self.space
-        assert differences is not None
         gradient = self._gradient(at, y, operators)
         weights, own = y * self.lacking, slopes.gradient * (not self.hessian.exact)
-        jacobian, precision = slopes.jacobian, max(objective.precision, self.constraints.precision)
+        jacobian, precision = slopes.jacobian, self._precision
         g = own + jacobian.transposed @ weights
         terms = abs(own) + abs(weights) @ jacobian.magnitudes
         if self._is_coarse:  # the slopes have half of the digits, of the values' own terms
-            sizes, precision = self.units.w[: space.n], precision**0.5
+            sizes = self.units.w[: space.n]
             rows = abs(weights) * (jacobian.magnitudes @ sizes + abs(at.c))
             values = rows @ (jacobian.magnitudes > 0) + abs(at.f) * objective.differenced
             g, terms = gradient(at.point.copy()), terms + values / sizes
@@ -121,7 +127,10 @@ class LagrangianHessian(Stateful):
             coupled = jacobian.matrix if self.lacking.all() else jacobian.matrix[self.lacking]
         if (matrix := differences.at(gradient, at.point, g, precision, coupled, terms)) is not None:
             return Terms([matrix])
-        return Terms([], differences.products(gradient, at.point, precision))
+        return Terms([], self._products(at, gradient))
+
+    def _products(self, at: Sample, gradient: Gradient) -> Gradient:
+        return self.differences.products(gradient, at.point, self._precision)
 
     def _gradient(self, at: Sample, y: np.ndarray, operators: list[Curvature]) -> Gradient:
         """That of the terms without a Hessian, and of the `operators`' quadratics around `at`."""

@@ -199,10 +199,12 @@ class BarrierProblem(Constrained):
         """One with no Hessian."""
         return NewtonSystem([], self.jacobian, self.barrier.movable, curvature, self._bare_factors)
 
-    def newton_system(self, last_shift: float) -> tuple[NewtonSystem | None, Terms]:
+    def newton_system(
+        self, last_shift: float, true: bool = False
+    ) -> tuple[NewtonSystem | None, Terms]:
         """That of the iterate, with the right inertia if any shift of the Hessian gives that."""
         at, barrier = self.iterate, self.barrier
-        terms = self.hessian.terms(self.here(), self.g, self.slopes, at.y)
+        terms = self.hessian.terms(self.here(), self.g, self.slopes, at.y, true)
         parts = terms.matrices, self.jacobian, barrier.movable, self.units.curvature, self._factors
         system = KrylovSystem(*parts, terms.product) if terms.product else NewtonSystem(*parts)
         corrected = system.correct_inertia(barrier.sigma(at), self.softness, last_shift)

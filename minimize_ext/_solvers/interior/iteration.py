@@ -241,11 +241,11 @@ class InteriorPoint(BarrierProblem):
     # For the verification
 
     def _system_here(self) -> NewtonSystem | None:
-        """Newton's system with the least shift, made once for each iterate."""
+        """Newton's system with the true Hessian and the least shift, made once for each iterate."""
         if self.margin or self.restoration.active or not self.iterate_arrays:
             return None
         if self._examined[0] is not self.iterate_arrays:
-            self._examined = self.iterate_arrays, self.newton_system(_SLIGHT_SHIFT)[0]
+            self._examined = self.iterate_arrays, self.newton_system(_SLIGHT_SHIFT, True)[0]
         return self._examined[1]
 
     def remaining(self) -> tuple[float, float]:
@@ -258,11 +258,12 @@ class InteriorPoint(BarrierProblem):
         return abs(system.bend(dw)) / 2 + self.gap(), float(abs(dw / self.units.w).max())
 
     def escape(self, negligible: float, stalled: bool) -> bool:
-        if stalled or self.hessian.is_modelled or (system := self._system_here()) is None:
+        if stalled or (system := self._system_here()) is None:
             return False
         if (found := leave_saddle(self, system, negligible)) is None:
             return False
         self.arrive(*found[:2])
+        self.hessian.forget()
         self._go_on(found[2])
         return True
 
