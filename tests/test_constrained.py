@@ -216,7 +216,7 @@ def test_a_failure_returns_the_lowest_feasible_point(method, limit):
         return rosen(x)
 
     disc = ineq(lambda x: 0.5 - x @ x)
-    jac = rosen_der if method is slsqp else None
+    jac = rosen_der if method.spec.gradient else None
     result = method(fun, [-0.6, 0.3], jac=jac, constraints=disc, maxfev=limit)
     assert not result.success
     assert result.nfev == len(seen) <= limit
@@ -482,8 +482,9 @@ def test_bad_constraints_are_refused(constraint, error, words):
 
 @both
 def test_what_goes_unused_is_pointed_out(method):
-    with pytest.warns(OptimizeWarning, match="keep_feasible"):
-        QUADRATIC.solve(method, constraints=LinearConstraint([1, 1], 1, keep_feasible=True))
+    if not method.spec.interior:
+        with pytest.warns(OptimizeWarning, match="keep_feasible"):
+            QUADRATIC.solve(method, constraints=LinearConstraint([1, 1], 1, keep_feasible=True))
     with pytest.warns(OptimizeWarning, match="jacobian"):
         QUADRATIC.solve(method, constraints=ineq(sum, jacobian=np.ones_like))
 

@@ -447,7 +447,7 @@ def test_noise_that_is_seldom_there_is_no_change():
 def test_a_row_that_was_infinite_at_the_start_still_counts_as_met(method):
     given = {
         "fun": lambda x: scipy.optimize.rosen(x + np.array([1.01, 0])),
-        "x0": [-0.5, 3],
+        "x0": [-0.3, 3],
         "constraints": {"type": "ineq", "fun": lambda x: np.inf if x[0] < 0 else 2 - x[0] * x[1]},
     }
 

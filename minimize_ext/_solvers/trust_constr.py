@@ -20,7 +20,7 @@ from .._parts.secants.dense_inverse import DenseInverse
 from .._parts.stop import Cause, Stop
 from .._parts.subproblems.step import Step
 from .._parts.tolerances import Tolerances, length, tolerances
-from .interior.iteration import InteriorOptions, InteriorPoint
+from .interior.iteration import SMALL_PACE, InteriorOptions, InteriorPoint
 from .newton import Newton
 from .newton_search import NewtonSearch
 from .quasi_newton import QuasiNewton
@@ -253,7 +253,7 @@ class SecantsAlone(WithoutConstraints, QuasiNewton):
     def __init__(self, problem: Problem, options: TrustConstrOptions) -> None:
         inverse = DenseInverse(problem.space, problem.box is not None)
         QuasiNewton.__init__(self, problem, options, inverse, Wolfe())
-        self.options = options
+        self.options, self.pace = options, self.pace._replace(slack=SMALL_PACE.slack)
 
     def curvature(self) -> Curvature | None:
         assert self.problem.hessian is not None

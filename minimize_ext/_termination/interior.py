@@ -60,10 +60,10 @@ class InteriorTermination(ConstrainedTermination):
 
     def _accuracy(self) -> Accuracy:
         solver, accuracy = self.solver, super()._accuracy()
-        least = solver.noise()
-        if self.verifications > _MOST_STRICT:
-            worth = solver.merit(0.0, solver.lenience / solver.strictness)
-            least += min(worth, _WORTH_OF_TOLERANCES * solver.units.f)
+        if self.verifications <= _MOST_STRICT:
+            return accuracy
+        worth = solver.merit(0.0, solver.lenience / solver.strictness)
+        least = min(worth, _WORTH_OF_TOLERANCES * solver.units.f)
         return replace(accuracy, least=max(accuracy.least, least))
 
     def verify(self, may_move: bool) -> bool:
@@ -72,6 +72,7 @@ class InteriorTermination(ConstrainedTermination):
             return self._verify_as_usual(may_move)
         small, stuck = solver.n <= SMALL, monitor.stalled or monitor.unbounded
         accuracy, feasible = self._accuracy(), solver.is_feasible(solver.violation)
+        accuracy = replace(accuracy, least=max(accuracy.least, solver.noise()))
         left, stride = solver.remaining() if feasible else (inf, inf)
         left = left if stuck else max(left, monitor.left)
         done = accuracy.is_negligible(left, stride, CLEAR if stuck and not small else SLACK)

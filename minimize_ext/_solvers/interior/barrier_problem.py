@@ -218,3 +218,13 @@ class BarrierProblem(Constrained):
         y = system.solve(-self.dual_residual(at._replace(y=zeros)), zeros)[1]
         sane = abs(y) * self.units.w[self.n :] < WILD_MULTIPLIER * len(y) * self.units.f
         return at._replace(y=y if sane.all() else zeros)
+
+    def with_modest_multipliers(self, at: Iterate) -> Iterate:
+        """Rows that are nearly dependent get large multipliers that cancel, and keep them."""
+        sizes, large = self.units.w, _LARGE_MULTIPLIER * len(at.y) * self.units.f
+        if not (largest := abs(at.y * sizes[self.n :]).max(initial=0.0)) > large:
+            return at
+        fitted = self.with_fitted_multipliers(at)
+        old, new = (np.linalg.norm(self.dual_residual(each) * sizes) for each in (at, fitted))
+        smaller = abs(fitted.y * sizes[self.n :]).max() < 0.1 * largest
+        return fitted if smaller and new <= 2 * old else at

@@ -39,12 +39,14 @@ _MOST_SHORT_STEPS, _SHORT = 8, 1e-2
 _WHOLE, _SOLVED = 0.9, 10.0
 # However slowly the residuals fall, no more than so many times the last gain is taken to be left.
 _SLOWEST = 1e3
+# A shift that holds the steps back in a flat valley, and nowhere else.
+_ANCHOR = 1e-6
 # The first shift that the look for a saddle tries is a third of this: far below any that matters.
 _SLIGHT_SHIFT = 3e-9
 
 # A small problem's last digits cost half an iteration. A large one's cost several, as each smaller
 # mu moves many variables that lie near their bounds.
-_SMALL_PACE, _LARGE_PACE = Pace(slack=1e-3, checkup=300), Pace(slack=100.0)
+SMALL_PACE, _LARGE_PACE = Pace(slack=1e-3, checkup=300), Pace(slack=100.0)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -71,11 +73,13 @@ class InteriorPoint(BarrierProblem):
     """If it is not zero, the next step moves this share of the sizes inside the bounds."""
     stride: float = stored("step_length", inf)
     short_steps: int = stored("short_steps", 0)
+    wandering: bool = stored("wandering", False)
+    """Whether the steps run along a flat valley, gaining nothing and leaving the constraints."""
 
     def __init__(self, problem: Problem, options: InteriorOptions) -> None:
         super().__init__(problem, options, options.gtol, options.tightness)
         self.options, self.restoration = options, Restoration()
-        self.pace = _SMALL_PACE if self.n <= SMALL else _LARGE_PACE
+        self.pace = SMALL_PACE if self.n <= SMALL else _LARGE_PACE
         self._examined: tuple[object, NewtonSystem | None] = None, None
 
     # Setting out (section 3.6)
@@ -136,7 +140,7 @@ class InteriorPoint(BarrierProblem):
         if self.restoration.active:
             return ITERATED if self.restoration.step(self) else STALLED
         system, terms = self.newton_system(self.shift)
-        if system is None:
+        if system is None or (self.wandering and not system.shift and not system.shift_to(_ANCHOR)):
             return self._recover(inf)
         at, n, unit = self.iterate, self.n, self.units.f
         pull = self.mu * self.barrier.gradient(at.distances, self.units.first)
@@ -164,12 +168,14 @@ class InteriorPoint(BarrierProblem):
         unmet = theta > _NEARLY_FEASIBLE and self._linear_theta(dw) > _UNMET * theta
         self.arrive(found.sample, found.derivatives)
         # Contradictory constraints make the step's own multipliers huge.
-        self.settle(self.with_fitted_multipliers(found.iterate) if unmet else found.iterate)
+        refit = self.with_fitted_multipliers if unmet else self.with_modest_multipliers
+        self.settle(refit(found.iterate))
         self.hessian.learn(s, before, self.slopes, self.iterate.y)
         self.shift, self.stride = shift or self.shift, sqrt(s @ s)
         if not found.lowers_phi:
             self.entries = [*self.entries, margin_of(judge.start)]
 
+        sy, secant = self._secant(s, before)
         errors, full = self.errors(), found.alpha > 0.5
         whole = found.alpha > _WHOLE and not shift
         solved = (whole and decrement <= _SOLVED * count * mu) or decrement <= noise
@@ -177,7 +183,7 @@ class InteriorPoint(BarrierProblem):
         rescaled = False
         if not self.schedule.relieve(longest, -judge.slope * self.units.f, count):
             self.schedule.lower(errors, solved, self.noise(), self.units.f)
-            rescaled = self._rescale(terms)
+            rescaled = self._rescale(terms, s, sy)
         if rescaled or self.mu != mu:
             self.reset_filter()
         self.short_steps = self.short_steps + 1 if found.alpha < _SHORT else 0
@@ -190,9 +196,12 @@ class InteriorPoint(BarrierProblem):
         left = left / max(1 - ratio, 1 / _SLOWEST) + self.gap()
         if count and mu > (self.options.barrier_tol or inf):
             left = inf
-        progress = decrement > noise or self.mu < mu
-        progress = progress or self.theta(self.c, found.iterate.w) < 0.9 * theta
-        sy, secant = self._secant(s, before)
+        nearer = self.theta(self.c, found.iterate.w) < 0.9 * theta
+        progress = decrement > noise or self.mu < mu or nearer
+        idle = decrement <= max(noise, self.schedule.negligible) and not self.is_feasible(
+            self.violation
+        )
+        self.wandering = idle and (self.wandering or not nearer)
         return ConstrainedReport(
             True, False, x, f, None, decrement * progress, left, sy, full, f - self.f, secant
         )
@@ -203,21 +212,25 @@ class InteriorPoint(BarrierProblem):
     def _secant(
         self, s: np.ndarray, before: Slopes
     ) -> tuple[float, tuple[np.ndarray, np.ndarray] | None]:
-        """s'y and the pair, of which only the verification of a small problem makes use."""
-        if self.n > SMALL:
-            return 0.0, None
+        """s'y of the Lagrangian, and the pair if that is positive."""
         y = self.iterate.y
         change = self.lagrangian_gradient(y)[: self.n] - before.jacobian.transposed @ y
         change -= before.gradient
         sy = float(s @ change)
         return sy, (s, change) if sy > 0 else None
 
-    def _rescale(self, terms: Terms) -> bool:
+    def _rescale(self, terms: Terms, s: np.ndarray, sy: float) -> bool:
         """Measure the units anew, if the run has moved far."""
         units, (sizes, slope) = self.units, self.measured_units()
         if slope < units.f / DRIFT:  # at a minimum inside the constraints, only curvature is left
-            curvature = sum(abs(term.diagonal()) for term in terms.matrices) * sizes[: self.n] ** 2
-            slope = min(max(slope, float((curvature * self.free).max()), self.mu), units.f)
+            moves = sizes[: self.n] * self.free
+            if self.hessian.is_modelled or terms.product:  # a model may remember a steep start
+                length = float(np.square(s / sizes[: self.n]).sum())
+                curvature = abs(sy) / length if length else inf
+            else:
+                curvature = (sum(abs(term.diagonal()) for term in terms.matrices) * moves**2).max()
+            slope = max(slope, float(curvature), self.mu if self.barrier.count else 0.0)
+            slope = min(slope, units.f) or units.f
         if not units.have_drifted(sizes, slope):
             return False
         if slope > units.f * DRIFT:

@@ -83,7 +83,10 @@ class Restoration(Stateful):
         variances = units.w[n:] ** 2
         felt = (1 / variances) @ with_entries(matrix, entries(matrix) ** 2) * units.w[:n] ** 2
         shape = np.full(len(at.w), _SLACK_SHAPE)
-        shape[:n] = np.maximum(felt / (felt.max() or 1.0), _LEAST_SHAPE)
+        # Much damping shows that the rows curve, as they may in variables that they hardly feel.
+        shape[:n] = np.maximum(
+            felt / (felt.max() or 1.0), min(max(self.damping, _LEAST_SHAPE), 1.0)
+        )
         system = problem.bare_system(units.w**-2)
         if not system.factor(barrier.sigma(at), variances, self.damping * shape):
             return at.w, inf
