@@ -76,11 +76,13 @@ class InteriorTermination(ConstrainedTermination):
         left, stride = solver.remaining() if feasible else (inf, inf)
         left = left if stuck else max(left, monitor.left)
         done = accuracy.is_negligible(left, stride, CLEAR if stuck and not small else SLACK)
-        if small and not done and (stuck or monitor.steps >= monitor.checkup_at):
+        checkup = monitor.steps >= monitor.checkup_at
+        if small and not done and (stuck or checkup):
             return self._verify_as_usual(may_move)
-        if (done or stuck) and not self._refine_differences():
+        if done or stuck or checkup:
             self._audit_gradient()
             self._audit_jacobians(np.arange(len(solver.c)), solver.jacobian.matrix)
+        if (done or stuck) and not self._refine_differences():
             if done:
                 return self._conclude(converged(STATIONARY), accuracy)
             self._start_afresh(feasible)

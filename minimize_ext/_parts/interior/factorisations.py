@@ -19,9 +19,9 @@ Solve = Callable[[np.ndarray], np.ndarray]
 
 # From this many variables, Cholesky's method saves more than a second factorisation costs.
 _CHOLESKY_FROM = 150
-# Without pivoting, the variables' and the rows' pivots must be kept from zero. These cost about
-# half of the digits, which refinement wins back.
-_LEAST_PIVOTS = 1e-12, -1e-9
+# Without pivoting, the variables' and the rows' pivots must be kept from zero. Refinement wins back
+# the digits that these cost. Larger ones would hide the weakest modes of a fine mesh.
+_LEAST_PIVOTS = 1e-12, -1e-12
 
 
 class DenseFactors:

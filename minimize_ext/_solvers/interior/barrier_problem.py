@@ -27,7 +27,7 @@ from ..solver import Options
 _LARGE_MULTIPLIER, WILD_MULTIPLIER = 100.0, 1e3
 # The constraints give way by this share of their size, so that dependent ones leave the system
 # regular. Differences leave those apart by their error, and need more.
-_SOFTNESS, _COARSE_SOFTNESS = 1e-14, 1e-10
+_SOFTNESS, _COARSE_SOFTNESS = 1e-18, 1e-10
 # A slack takes its constraint's value if that keeps this share of its distance from the limits,
 # and so many rounding errors more.
 _KEPT_DISTANCE, _CLEAR_OF_ROUNDING = 0.5, 1e4

@@ -46,7 +46,7 @@ _SLIGHT_SHIFT = 3e-9
 
 # A small problem's last digits cost half an iteration. A large one's cost several, as each smaller
 # mu moves many variables that lie near their bounds.
-SMALL_PACE, _LARGE_PACE = Pace(slack=1e-3, checkup=300), Pace(slack=100.0)
+SMALL_PACE, _LARGE_PACE = Pace(slack=1e-3, checkup=300), Pace(slack=100.0, checkup=50)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -197,7 +197,7 @@ class InteriorPoint(BarrierProblem):
         if count and mu > (self.options.barrier_tol or inf):
             left = inf
         nearer = self.theta(self.c, found.iterate.w) < 0.9 * theta
-        progress = decrement > noise or self.mu < mu or nearer
+        progress = found.alpha * decrement > noise or self.mu < mu or nearer
         idle = decrement <= max(noise, self.schedule.negligible) and not self.is_feasible(
             self.violation
         )
