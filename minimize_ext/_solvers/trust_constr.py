@@ -138,7 +138,8 @@ class TrustConstr(Fields, InteriorPoint):
     but has no trust region.
 
     Jacobians and Hessians may be dense or sparse. A missing Hessian is modelled by BFGS for up to
-    100 variables, and beyond that comes from a few differences of the gradient.
+    100 variables, and beyond that comes from a few differences of the gradient. The matrices are
+    factorised on the host, whatever the device of x.
 
     Without constraints, the iteration of `newton` or of `bfgs` is used.
 
