@@ -74,6 +74,8 @@ def _independent(vectors: np.ndarray, order: np.ndarray, apart: float) -> np.nda
     basis, chosen = np.zeros((len(order), vectors.shape[1])), []
     for k, index in enumerate(order.tolist()):
         rest = vectors[index] - basis.dot(vectors[index]).dot(basis)
+        if rest.dot(rest) < 0.5:  # after much cancellation, one pass leaves it askew
+            rest -= basis.dot(rest).dot(basis)
         if (length := sqrt(rest.dot(rest))) > apart:
             basis[k] = rest / length
             chosen.append(index)
