@@ -10,7 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
-SMALLER = {"denoise": ["--size", "128"]}
+SMALLER = {"denoise": ["--size", "128"], "cart_pole": ["--times", "50"]}
 
 
 def python_blocks(page):

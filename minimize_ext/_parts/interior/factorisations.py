@@ -21,7 +21,9 @@ Solve = Callable[[np.ndarray], np.ndarray]
 _CHOLESKY_FROM = 150
 # Without pivoting, the variables' and the rows' pivots must be kept from zero. Refinement wins back
 # the digits that these cost. Larger ones would hide the weakest modes of a fine mesh.
-_LEAST_PIVOTS = 1e-12, -1e-12
+_LEAST_PIVOTS = 1e-12, -1e-14
+# Where rounding then spoils the factors, as with dependent rows, these take their place.
+_SAFE_PIVOTS = 1e-12, -1e-9
 
 
 class DenseFactors:
@@ -34,6 +36,9 @@ class DenseFactors:
         n = len(self.hessian)
         solve = self._by_blocks(diagonal) if n >= _CHOLESKY_FROM else None
         return solve or self._whole(diagonal, scale)
+
+    def make_safer(self) -> bool:
+        return False
 
     def _by_blocks(self, diagonal: np.ndarray) -> Solve | None:
         """Through the Schur complement, if the upper block is positive definite."""
@@ -82,8 +87,14 @@ class SparseFactors:
             self._lay_out(terms)
             self._pattern = pattern
         values = np.concatenate([term.data for term in terms])
+        self._pivots = _LEAST_PIVOTS
         self._values = np.bincount(self._slots, values, self._matrix.nnz + 1)[:-1].astype(float)
         return self
+
+    def make_safer(self) -> bool:
+        """Whether the next factors of this matrix can be more stable, at a cost in accuracy."""
+        before, self._pivots = self._pivots, _SAFE_PIVOTS
+        return before != _SAFE_PIVOTS
 
     def _lay_out(self, terms: list[csr_array]) -> None:
         """Find the place of each entry in the upper triangle. The others get one past its end."""
@@ -105,7 +116,7 @@ class SparseFactors:
         import qdldl  # only a sparse problem pays for the import
 
         matrix = self._matrix
-        least = np.repeat(_LEAST_PIVOTS, [self._n, len(scale) - self._n]) / (scale * scale)
+        least = np.repeat(self._pivots, [self._n, len(scale) - self._n]) / (scale * scale)
         matrix.data[:] = self._values
         matrix.data[self._diagonal] += diagonal + least
         try:
@@ -113,8 +124,10 @@ class SparseFactors:
                 self._solver = qdldl.Solver(matrix, upper=True)
             else:
                 self._solver.update(matrix, upper=True)
+            pivots = self._solver.factors()[1]
         except RuntimeError:  # a pivot of zero
-            return None
-        pivots = self._solver.factors()[1]
-        right = np.count_nonzero(pivots > 0) == self._n and np.isfinite(1 / pivots).all()
-        return self._solver.solve if right else None
+            pivots = np.zeros(1)
+        positive = np.count_nonzero(pivots > 0)
+        if positive > self._n or not np.isfinite(1 / pivots).all():  # only rounding does that
+            return self.factor(diagonal, scale) if self.make_safer() else None
+        return self._solver.solve if positive == self._n else None

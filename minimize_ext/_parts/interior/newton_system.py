@@ -15,6 +15,8 @@ _DOWN, _UP, _FIRST_UP = 1 / 3, 8.0, 100.0
 _HELD, _FLAT = 1e40, 1e-20
 # Refinement ends at this share of the right-hand side, or when it has stopped paying.
 _RESIDUAL, _MOST_REFINEMENTS = 1e-9, 12
+# A residual above this shows that the factors are of no use.
+_SPOILT = 1e-5
 # A slack with less than this share of the unit curvature takes its step from its constraint's.
 _LOOSE = 1e-3
 
@@ -118,9 +120,19 @@ class NewtonSystem:
         return product
 
     def _solution(self, b: np.ndarray) -> np.ndarray:
-        """The generalised conjugate residual method, with the factors as its preconditioner.
+        solution, error = self._refined(b)
+        if error > _SPOILT and self.factors.make_safer():
+            # Sparse factors are overwritten in place. Larger pivots keep the inertia.
+            self._solve = self.factors.factor(self.diagonal, self.scale) or self._solve
+            second, its_error = self._refined(b)
+            return second if its_error < error else solution
+        return solution
 
-        Plain refinement would crawl wherever an eigenvalue is below the factors' error.
+    def _refined(self, b: np.ndarray) -> tuple[np.ndarray, float]:
+        """The solution and its relative residual.
+
+        This is the generalised conjugate residual method, preconditioned by the factors. Plain
+        refinement would crawl wherever an eigenvalue is below the factors' error.
         """
         assert self._solve is not None
         solve, scale = self._solve, self.scale
@@ -145,4 +157,4 @@ class NewtonSystem:
             solution += share * direction
             residual -= share * image
             sizes.append(sqrt(residual @ residual))
-        return solution
+        return solution, _RESIDUAL * sizes[-1] / goal if goal else 0.0

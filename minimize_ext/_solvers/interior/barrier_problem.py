@@ -9,6 +9,7 @@ import numpy as np
 
 from ..._parts.arrays import Space
 from ..._parts.constraints import Constraints, Derivatives, Sample
+from ..._parts.hessians.curvature import SMALL
 from ..._parts.interior.barrier import Barrier, Iterate
 from ..._parts.interior.factorisations import SparseFactors
 from ..._parts.interior.filter import Entry, first_filter
@@ -26,8 +27,9 @@ from ..solver import Options
 # In units of f: a mean multiplier that excuses larger residuals (5), and one that is absurd (36).
 _LARGE_MULTIPLIER, WILD_MULTIPLIER = 100.0, 1e3
 # The constraints give way by this share of their size, so that dependent ones leave the system
-# regular. Differences leave those apart by their error, and need more.
-_SOFTNESS, _COARSE_SOFTNESS = 1e-18, 1e-10
+# regular. Differences leave those apart by their error, and need more. The rows of a fine mesh are
+# nearly dependent in earnest, so a large problem's give way this much less.
+_SOFTNESS, _COARSE_SOFTNESS, _FIRMER = 1e-14, 1e-10, 1e-4
 # A slack takes its constraint's value if that keeps this share of its distance from the limits,
 # and so many rounding errors more.
 _KEPT_DISTANCE, _CLEAR_OF_ROUNDING = 0.5, 1e4
@@ -53,6 +55,7 @@ class BarrierProblem(Constrained):
         self.n, self.units = self.space.n, Units(self.low, self.high)
         self.schedule, self.hessian = Schedule(tightness), LagrangianHessian(problem, self.units)
         self.softness = _COARSE_SOFTNESS if self.constraints.differenced else _SOFTNESS
+        self.softness *= 1.0 if self.n <= SMALL else _FIRMER
         self._factors, self._bare_factors = SparseFactors(), SparseFactors()
 
     def restore(self, saved: Mapping[str, Any], space: Space) -> None:
