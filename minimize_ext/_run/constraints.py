@@ -16,6 +16,7 @@ from .._parts.arrays import NumPySpace, Space
 from .._parts.box import Box
 from .._parts.hessians.curvature import Curvature
 from .._parts.matrices import HostMatrix, dense, entries, stack_rows, with_entries
+from .._parts.measure.coloured_sweep import in_turn
 from .._parts.measure.colouring import entry_rows
 from .._parts.measure.differences import DifferenceOptions
 from .._parts.measure.row_differences import RowDifferences
@@ -175,6 +176,16 @@ class Block:
             entries(matrix)[excused] = 0
         return matrix
 
+    def changes(self, x: np.ndarray, moved: np.ndarray, v: np.ndarray) -> np.ndarray:
+        """That of v'c as each variable in turn is `moved`."""
+        differences, values, wanted = self.differences, self.values(x), moved != x
+        if not isinstance(differences, SparseRowDifferences):
+            ends = sweep_some(NumPySpace(x), self._values_along_axes, x, moved, wanted)  # type: ignore[arg-type]
+            return (np.asarray(ends) - values) @ v
+        sweep = differences.sweep_at(in_turn(self._timed_values), x, values, self.precision)
+        rows, columns = differences.entries.rows, differences.entries.pattern.indices
+        return np.bincount(columns, (sweep(x, moved, wanted) - values[rows]) * v[rows], len(x))
+
     def hessian(self, x: np.ndarray, v: np.ndarray) -> HostMatrix | Curvature:
         """That of v'c, from `hess`."""
         space, source, shape = self.space, f"{self.name}'s `hess`", (len(x), len(x))
@@ -326,11 +337,15 @@ class StackedConstraints(Stateful):
             lacking[rows] = True
         return lacking
 
-    def unhessed_gradient(self, x: np.ndarray, c: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def unhessed_gradient(
+        self, x: np.ndarray, c: np.ndarray, y: np.ndarray, moved: np.ndarray
+    ) -> np.ndarray:
         total = np.zeros(len(x))
         for block, rows in self._without_hessian():
-            values = c[rows] if block.differences is None else block.values(x)
-            total += block.matrix(x, values).T @ y[rows]
+            if block.differences is None:
+                total += block.matrix(x, c[rows]).T @ y[rows]
+            else:
+                total += block.changes(x, moved, y[rows]) / np.where(moved != x, moved - x, inf)
         return total
 
     def kept_feasible(self) -> np.ndarray:

@@ -6,13 +6,13 @@ the gradient, or if they prove dense, from one difference for each product.
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
 
 from ..arrays import Array, NumPySpace
-from ..box import Box
+from ..box import Box, limits_of, project, step_inside
 from ..constraints import Sample
 from ..hessians.curvature import SMALL, Curvature, Dense
 from ..matrices import HostMatrix, Jacobian, entries, sparse
@@ -65,7 +65,7 @@ class LagrangianHessian(Stateful):
 
     @property
     def _precision(self) -> float:
-        """That of this gradient."""
+        """That of this gradient, as far as the steps of its differences go."""
         precision = max(self.objective.precision, self.constraints.precision)
         return precision**0.5 if self._is_coarse else precision
 
@@ -111,17 +111,17 @@ class LagrangianHessian(Stateful):
     def _differenced(
         self, at: Sample, slopes: Slopes, y: np.ndarray, operators: list[Curvature]
     ) -> Terms:
-        differences, objective, space = self.differences, self.objective, self.space
+        differences, objective = self.differences, self.objective
         gradient = self._gradient(at, y, operators)
         weights, own = y * self.lacking, slopes.gradient * (not self.hessian.exact)
         jacobian, precision = slopes.jacobian, self._precision
         g = own + jacobian.transposed @ weights
         terms = abs(own) + abs(weights) @ jacobian.magnitudes
-        if self._is_coarse:  # the slopes have half of the digits, of the values' own terms
-            sizes = self.units.w[: space.n]
+        if self._is_coarse:  # the values' rounding, over the inner steps
+            sizes = differences.sizes(at.point)
             rows = abs(weights) * (jacobian.magnitudes @ sizes + abs(at.c))
             values = rows @ (jacobian.magnitudes > 0) + abs(at.f) * objective.differenced
-            g, terms = gradient(at.point.copy()), terms + values / sizes
+            g, terms = gradient(at.point.copy()), (terms + values / sizes) * precision**0.5
         coupled = None
         if not differences.dense and self.lacking.any():
             coupled = jacobian.matrix if self.lacking.all() else jacobian.matrix[self.lacking]
@@ -133,20 +133,38 @@ class LagrangianHessian(Stateful):
         return self.differences.products(gradient, at.point, self._precision)
 
     def _gradient(self, at: Sample, y: np.ndarray, operators: list[Curvature]) -> Gradient:
-        """That of the terms without a Hessian, and of the `operators`' quadratics around `at`."""
-        space, objective = self.space, self.objective
+        """That of the terms without a Hessian, and of the `operators`' quadratics around `at`.
+
+        Where it is differenced, the steps are long and the same at every point. Their error then
+        cancels in the Hessian, and rounding costs it only half of its digits.
+        """
+        space, objective, differences = self.space, self.objective, self.differences
+        host, limits, steps = differences.space, limits_of(differences.box), None
+        if self._is_coarse:
+            room: Any = differences.sizes(at.point) * 2 * self._precision**0.5
+            steps = (step_inside(host, at.point, room, *limits) - at.point) / 2
 
         def gradient(point: np.ndarray) -> np.ndarray:
             objective.reserve(0)
             point = point.astype(at.point.dtype, copy=False)
-            total = self.constraints.unhessed_gradient(point, at.c, y)
+            moved: Any = point if steps is None else project(host, point + steps, *limits)
+            total = self.constraints.unhessed_gradient(point, at.c, y, moved)
             if not self.hessian.exact:
-                total += space.to_host(objective.borrow_gradient(space.asarray(point)))
+                total += self._objective_slopes(point, moved)
             for operator in operators:
                 total += space.to_host(operator.product(space.asarray(point - at.point)))
             return total
 
         return gradient
+
+    def _objective_slopes(self, point: np.ndarray, moved: np.ndarray) -> np.ndarray:
+        space, objective = self.space, self.objective
+        x = space.asarray(point)
+        if not objective.differenced:
+            return space.to_host(objective.borrow_gradient(x))
+        ahead = space.asarray(moved)
+        changes = space.to_host(objective.sweep(x, ahead, ahead != x)) - objective.value(x)
+        return changes / np.where(moved != point, moved - point, np.inf)
 
     def _guess(self) -> np.ndarray:
         self.space.require(6 * self.space.n**2, "A quasi-Newton model", "Give every `jac`.")

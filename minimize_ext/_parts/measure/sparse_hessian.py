@@ -132,7 +132,7 @@ class SparseHessian(Stateful):
         if self.dense:
             return None
         noise = ROUNDINGS * precision * (abs(g) if terms is None else terms)
-        site = _Site(self.space, self.box, gradient, x, g, noise, self._sizes(x), precision)
+        site = _Site(self.space, self.box, gradient, x, g, noise, self.sizes(x), precision)
         if self.columns is not None:
             hessian = self._planned().measure(site)
             if self._is_complete(hessian, site):
@@ -142,7 +142,7 @@ class SparseHessian(Stateful):
 
     def products(self, gradient: Gradient, x: np.ndarray, precision: float) -> Gradient:
         """Those of the Hessian, at a call each. They are taken where the bounds leave room."""
-        room = self._sizes(x) * precision**0.5
+        room = self.sizes(x) * precision**0.5
         if (box := self.box) is not None:
             room = np.minimum(room, (box.upper - box.lower) / 2)
             x = np.minimum(np.maximum(x, box.lower + room), box.upper - room)
@@ -156,7 +156,7 @@ class SparseHessian(Stateful):
 
         return product
 
-    def _sizes(self, x: np.ndarray) -> np.ndarray:
+    def sizes(self, x: np.ndarray) -> np.ndarray:
         if self.least is None:
             guess: Any = Scales(self.space, self.box).guess(x)
             self.least = np.minimum(np.maximum(guess, _LEAST_SIZE * guess.mean()), 1.0)

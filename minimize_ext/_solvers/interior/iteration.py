@@ -37,6 +37,8 @@ _MOST_SHORT_STEPS, _SHORT = 8, 1e-2
 # A step of this share is whole. If its Newton decrement is below so many times what the barrier
 # costs, it has solved the barrier problem.
 _WHOLE, _SOLVED = 0.9, 10.0
+# A short step is progress only if it lowers the barrier function by so many times its noise.
+_CLEAR_FALL = 10.0
 # However slowly the residuals fall, no more than so many times the last gain is taken to be left.
 _SLOWEST = 1e3
 # A shift that holds the steps back in a flat valley, and nowhere else.
@@ -176,6 +178,7 @@ class InteriorPoint(BarrierProblem):
             self.entries = [*self.entries, margin_of(judge.start)]
 
         sy, secant = self._secant(s, before)
+        fall = (judge.start.phi - self.entry(found.sample, found.iterate).phi) * self.units.f
         errors, full = self.errors(), found.alpha > 0.5
         whole = found.alpha > _WHOLE and not shift
         solved = (whole and decrement <= _SOLVED * count * mu) or decrement <= noise
@@ -197,7 +200,8 @@ class InteriorPoint(BarrierProblem):
         if count and mu > (self.options.barrier_tol or inf):
             left = inf
         nearer = self.theta(self.c, found.iterate.w) < 0.9 * theta
-        progress = found.alpha * decrement > noise or self.mu < mu or nearer
+        progress = (found.alpha > _SHORT and decrement > noise) or fall > _CLEAR_FALL * noise
+        progress = progress or self.mu < mu or nearer
         idle = decrement <= max(noise, self.schedule.negligible) and not self.is_feasible(
             self.violation
         )
