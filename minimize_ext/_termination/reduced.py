@@ -13,6 +13,7 @@ from scipy.linalg.lapack import dgeqp3
 from .._parts.arrays import NumPySpace, Space
 from .._parts.box import Box, limits_of, project
 from .._parts.constraints import Derivatives, Sample
+from .._parts.matrices import dense
 from .._parts.measure.differences import DifferenceOptions, Differences
 from .._parts.measure.scales import ROUNDINGS, Scales
 from .._parts.subproblems.quadratic_program import Region, row_lengths, solve_qp
@@ -213,7 +214,7 @@ class ReducedProblem:
         sample, f = self.sample(z)
         if sample is None or not abs(f) < inf or not (found := self.solver.differentiate(sample)):
             return inf, z * nan
-        return f, self.reduce(found.gradient, found.jacobian[self.active])
+        return f, self.reduce(found.gradient, dense(found.jacobian[self.active]))
 
     def sweep(self, z: np.ndarray, moved: np.ndarray, wanted: np.ndarray | None) -> np.ndarray:
         values = np.zeros(len(z))
