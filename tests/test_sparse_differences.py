@@ -252,7 +252,8 @@ def test_the_constraints_pattern_saves_the_search_and_a_total_does_not_fill_it()
     found, calls = hessian_at(hessians_for(1000), gradient, x, vstack([band(1000, 5), [x]]))
     assert_close(found, exact(x), 1e-6)
     assert found.nnz == exact(x).nnz
-    assert calls <= 2 * 9 + 5 + 2  # the guess twice, the Hessian, a point nearby and a check
+    # The look at the noise, the guess twice, the Hessian, a point nearby and a check.
+    assert calls <= 3 + 2 * 9 + 5 + 2
 
 
 def test_a_dense_row_and_column_cost_one_call():

@@ -138,6 +138,34 @@ def test_a_portfolio(given):
     assert_solved(result, best, 1e-6)
 
 
+def test_a_dense_hessian_that_defeats_conjugate_gradients_is_formed():
+    t, labels = np.linspace(0, 1, 120), np.sign(np.sin(np.arange(120.0) ** 2) + 0.1)
+    kernel = np.exp(-50 * np.subtract.outer(t, t) ** 2) * np.outer(labels, labels)
+    given = {"fun": lambda a: a @ kernel @ a / 2 - a.sum(), "jac": lambda a: kernel @ a - 1}
+    given |= {"x0": 0 * t, "bounds": (0, 10), "constraints": LinearConstraint(labels, 0, 0)}
+    result, exact = trust_constr(**given), trust_constr(**given, hess=lambda a: kernel)
+    assert result.success and result.nit < 2 * exact.nit
+    assert result.fun == pytest.approx(exact.fun, rel=1e-7)
+
+
+@pytest.mark.parametrize("second", [True, False])
+def test_many_more_rows_than_variables(second):
+    t = np.cos(np.linspace(0, np.pi, 301))
+    powers, ones = np.vander(t, 5), np.ones((301, 1))
+    within = LinearConstraint(np.block([[powers, ones], [-powers, ones]]), np.r_[t**5, -(t**5)])
+    hess = (lambda x: np.zeros((6, 6))) if second else None
+    result = trust_constr(lambda x: x[5], np.zeros(6), hess=hess, constraints=within)
+    assert_solved(result, np.array([0, 20, 0, -5, 0, 1]) / 16)  # Chebyshev's polynomial
+
+
+def test_a_noisy_gradient_is_differenced_over_longer_steps():
+    links = Links(240)
+    result = links.solve(
+        "gradients", jac=lambda x: x - links.target + 1e-7 * np.sin(1e12 * x), maxiter=40
+    )
+    assert_solved(result, links.solution)
+
+
 def test_redundant_equalities_and_fixed_variables():
     links = Links(240)
     rows = vstack([eye_array(240, format="csr")[2::6]] * 2)

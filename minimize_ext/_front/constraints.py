@@ -123,7 +123,7 @@ def _nonlinear(
     if not callable(jac):
         if pattern is not None:
             source = f"{name}'s `finite_diff_jac_sparsity`"
-            pattern = read_pattern(pattern, source)
+            pattern = read_pattern(pattern, source, "value")
             check_shape(source, pattern, (pattern.shape[0], problem.space.n))
         block.use_differences(checks.choice("jac", jac or None, SCHEMES), relative_step, pattern)
     return block

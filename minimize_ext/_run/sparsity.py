@@ -11,7 +11,7 @@ from .._parts.arrays import to_numpy
 from .._parts.measure.colouring import as_pattern
 
 
-def read_pattern(value: Any, source: str = "`jac_sparsity`") -> csr_array:
+def read_pattern(value: Any, source: str = "`jac_sparsity`", row: str = "residual") -> csr_array:
     """From a sparse matrix, SciPy's or CuPy's, an array of any library, or nested lists."""
     if not issparse(value):
         if hasattr(value, "tocsr"):
@@ -23,17 +23,19 @@ def read_pattern(value: Any, source: str = "`jac_sparsity`") -> csr_array:
     if value.ndim != 2 or value.dtype.kind not in "biufc":
         raise ValueError(
             f"{source} must be a sparse matrix or a 2-D array of numbers, with a row for each "
-            f"value and a column for each variable. It has shape {value.shape} and dtype "
+            f"{row} and a column for each variable. It has shape {value.shape} and dtype "
             f"{value.dtype}."
         )
     return as_pattern(value)
 
 
-def check_shape(source: str, pattern: csr_array, shape: tuple[int, ...]) -> None:
+def check_shape(
+    source: str, pattern: csr_array, shape: tuple[int, ...], row: str = "value"
+) -> None:
     if pattern.shape != shape:
         raise ValueError(
-            f"{source} has shape {pattern.shape}, but the Jacobian has a row for each value of "
-            f"`fun` and a column for each variable: shape {shape}."
+            f"{source} has shape {pattern.shape}, but the Jacobian has a row for each {row} "
+            f"and a column for each variable: shape {shape}."
         )
 
 
@@ -50,5 +52,5 @@ def for_real_rows(
     Complex values are `paired` real rows, of which those that are masked are `left_out`.
     """
     rows = np.arange(shape[0] if left_out is None else left_out.size) // (2 if paired else 1)
-    check_shape("`jac_sparsity`", pattern, (int(rows[-1]) + 1, shape[1]))
+    check_shape("`jac_sparsity`", pattern, (int(rows[-1]) + 1, shape[1]), "residual")
     return pattern[rows if left_out is None else rows[~left_out]]

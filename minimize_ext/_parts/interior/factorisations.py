@@ -13,7 +13,7 @@ from scipy.linalg import lapack
 from scipy.sparse import csc_array, csr_array
 
 from ..hessians.cholesky import factor_on_host
-from ..matrices import HostMatrix, dense, sparse
+from ..matrices import DENSE_UP_TO, HostMatrix, dense, sparse
 
 Solve = Callable[[np.ndarray], np.ndarray]
 
@@ -24,6 +24,8 @@ _CHOLESKY_FROM = 150
 _LEAST_PIVOTS = 1e-12, -1e-14
 # Where rounding then spoils the factors, as with dependent rows, these take their place.
 _SAFE_PIVOTS = 1e-12, -1e-9
+# The least pivot of a row where all rows are eliminated first.
+_CONDENSED_PIVOT = -1e-11
 
 
 class DenseFactors:
@@ -33,12 +35,27 @@ class DenseFactors:
 
     def factor(self, diagonal: np.ndarray, scale: np.ndarray) -> Solve | None:
         """None unless the inertia is right. `scale` brings the rows and columns to unit size."""
-        n = len(self.hessian)
+        m, n = self.jacobian.shape
+        if m > 2 * n and m + n > DENSE_UP_TO:
+            return self._condensed(diagonal, scale)
         solve = self._by_blocks(diagonal) if n >= _CHOLESKY_FROM else None
         return solve or self._whole(diagonal, scale)
 
     def make_safer(self) -> bool:
         return False
+
+    def _condensed(self, diagonal: np.ndarray, scale: np.ndarray) -> Solve | None:
+        """With the rows eliminated, as they far outnumber the variables. It is approximate."""
+        jacobian, n = self.jacobian, len(self.hessian)
+        weights = -1 / (diagonal[n:] + _CONDENSED_PIVOT / scale[n:] ** 2)
+        weighted = jacobian * np.sqrt(weights)[:, None]
+        upper: Any = factor_on_host(self.hessian + weighted.T @ weighted, diagonal[:n])
+
+        def solve(b: np.ndarray) -> np.ndarray:
+            dx = upper(b[:n] + (weights * b[n:]) @ jacobian)
+            return np.concatenate((dx, weights * (jacobian @ dx - b[n:])))
+
+        return None if upper is None else solve
 
     def _by_blocks(self, diagonal: np.ndarray) -> Solve | None:
         """Through the Schur complement, if the upper block is positive definite."""

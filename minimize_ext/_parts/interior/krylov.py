@@ -8,12 +8,16 @@ from scipy.sparse import diags_array
 
 from ..arrays import NumPySpace
 from ..matrices import HostMatrix, Jacobian
+from ..measure.group_testing import DENSE_FROM
 from ..patterns import scattered
 from .factorisations import SparseFactors
 from .newton_system import NewtonSystem
 
 # The iteration ends once the square of its residual has fallen to this share, or after so long.
 _RESIDUAL, _MOST_STEPS = 1e-8, 500
+# In this range of n, the matrix is formed once the iteration has taken a quarter of the products
+# that that takes. A smaller problem comes here only to look for a saddle, in so many steps.
+_FORMED, _BRIEF = range(DENSE_FROM, 3000), 20
 # The preconditioner has at least this share of the curvature that counts as one.
 _LEAST_GUESS = 1e-8
 
@@ -42,6 +46,8 @@ class KrylovSystem(NewtonSystem):
         terms = [*hessians, diags_array(guess, format="csr")]
         super().__init__(terms, jacobian, movable, curvature, sparse_factors)
         self._beyond_guess = lambda p: product(p) - guess * p
+        self._most = n // 4 if n in _FORMED else _BRIEF if n < _FORMED.start else _MOST_STEPS
+        self._exhausted = self._formed = False
         self._deficit = 0.0
         """The negative curvature that the last solve met, as a shift."""
 
@@ -51,14 +57,29 @@ class KrylovSystem(NewtonSystem):
     def solve(self, b: np.ndarray, r: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         while True:
             step = super().solve(b, r)
-            if not self._deficit or not self.shift_to(2 * (self.shift + self._deficit)):
+            if self._exhausted and self.n in _FORMED:
+                self._form()
+            elif not self._deficit or not self.shift_to(2 * (self.shift + self._deficit)):
                 return step
 
+    def _form(self) -> None:
+        """From here on, this is a system like any other."""
+        rows = np.diag(self.movable[: self.n].astype(float))
+        for row in rows:
+            row[:] = self._beyond_guess(row)
+        rows[~np.isfinite(rows)] = 0.0
+        self._load([*self.hessians, (rows + rows.T) / 2])
+        self._exhausted, self._formed = False, True
+        self.correct_inertia(*self._unshifted, 0.0)
+
     def bend(self, dw: np.ndarray) -> float:
-        return super().bend(dw) + float(dw[: self.n] @ self._beyond_guess(dw[: self.n]))
+        dx = dw[: self.n]
+        return super().bend(dw) + (0.0 if self._formed else float(dx @ self._beyond_guess(dx)))
 
     def _solution(self, b: np.ndarray) -> np.ndarray:
         n, precondition, self._deficit = self.n, super()._solution, 0.0
+        if self._formed:
+            return precondition(b)
         upper, zeros = self.movable[:n], np.zeros(len(b) - n)
 
         def image(p: np.ndarray) -> np.ndarray:  # its lower part is zero
@@ -67,7 +88,7 @@ class KrylovSystem(NewtonSystem):
         solution = precondition(np.concatenate((np.zeros(n), b[n:])))
         residual = b[:n] * upper - image(solution)
         direction, before, goal = np.zeros(len(b)), inf, None
-        for _ in range(min(_MOST_STEPS, 2 * n)):
+        for _ in range(self._most):
             z = precondition(np.concatenate((residual, zeros)))
             # What the equalities' multipliers can take up would swamp the rest in rounding.
             taken = z[n:] * ~self.movable[n:]
@@ -86,4 +107,6 @@ class KrylovSystem(NewtonSystem):
                 break
             solution += size / bend * direction
             residual -= size / bend * change
+        else:
+            self._exhausted = True
         return solution

@@ -1,7 +1,7 @@
 """The linear system of one iteration (13), with inertia correction and iterative refinement."""
 
 from collections.abc import Sequence
-from math import inf, sqrt
+from math import inf, nan, sqrt
 
 import numpy as np
 
@@ -25,8 +25,9 @@ def _is_dense(hessians: Sequence[HostMatrix], jacobian: HostMatrix) -> bool:
     m, n = jacobian.shape
     if m + n <= DENSE_UP_TO:
         return True
-    # Rows that far outnumber the variables are eliminated first by the sparse ordering.
-    return m <= 2 * n and (any(map(is_full, hessians)) or (m >= n / 4 and is_full(jacobian)))
+    if m > 2 * n:  # the sparse ordering, too, eliminates such rows first
+        return is_full(jacobian)
+    return any(map(is_full, hessians)) or (m >= n / 4 and is_full(jacobian))
 
 
 class NewtonSystem:
@@ -43,14 +44,17 @@ class NewtonSystem:
         curvature: np.ndarray,
         sparse_factors: SparseFactors,
     ) -> None:
-        self.hessians, self.jacobian, matrix = hessians, jacobian, jacobian.matrix
-        self.n, self.movable, self.curvature = matrix.shape[1], movable, curvature
+        self.jacobian, self.n = jacobian, jacobian.matrix.shape[1]
+        self.movable, self.curvature, self._sparse_factors = movable, curvature, sparse_factors
+        self._load(hessians)
+
+    def _load(self, hessians: Sequence[HostMatrix]) -> None:
+        self.hessians, self.shift, matrix = hessians, 0.0, self.jacobian.matrix
         self.factors = (
             DenseFactors(hessians, matrix)
             if _is_dense(hessians, matrix)
-            else sparse_factors.load(hessians, matrix)
+            else self._sparse_factors.load(hessians, matrix)
         )
-        self.shift = 0.0
         self._solve: Solve | None = None
 
     def factor(
@@ -134,7 +138,8 @@ class NewtonSystem:
         This is the generalised conjugate residual method, preconditioned by the factors. Plain
         refinement would crawl wherever an eigenvalue is below the factors' error.
         """
-        assert self._solve is not None
+        if self._solve is None:
+            return b * nan, inf
         solve, scale = self._solve, self.scale
         solution = solve(b)
         goal = _RESIDUAL * np.linalg.norm(b * scale)

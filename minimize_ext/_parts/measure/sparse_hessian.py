@@ -23,6 +23,9 @@ _LEAST_SIZE = 1e-3
 _NEGLIGIBLE = 1e-4
 # A pattern is sought this share of the sizes away: enough to lift a product of zeros from rounding.
 _NEARBY = 1e-3
+# A gradient is noisy if this share of its change is out of line. The steps then grow, up to those
+# for this precision.
+_NOISY, _COARSEST = 0.1, 1e-4
 
 
 class _Site(NamedTuple):
@@ -46,6 +49,15 @@ class _Site(NamedTuple):
 
     def change_at(self, point: Any) -> Any:
         return self.gradient(point.copy()) - self.g
+
+    def measured_precision(self, terms: np.ndarray) -> float:
+        """Zero, unless the gradient's noise would spoil differences over the usual steps."""
+        ahead = self.moved(self.steps * scattered(self.space, 4))
+        change = self.change_at(ahead)
+        noise = np.linalg.norm((change - 2 * self.change_at((self.x + ahead) / 2)) * self.sizes)
+        if not noise > _NOISY * np.linalg.norm(change * self.sizes):
+            return 0.0
+        return min(float(noise / (np.linalg.norm(terms * self.sizes) + noise)), _COARSEST)
 
     def nearby(self) -> "_Site":
         """A point with no special values, at which entries would vanish by chance."""
@@ -95,6 +107,8 @@ class SparseHessian(Stateful):
     least: np.ndarray | None = stored("least_sizes", on_host=True)
     dense: bool = stored("dense", False)
     """Whether the Hessian has proved dense."""
+    precision: float = stored("precision", 0.0)
+    """The gradient's, if it has proved noisier than it was said to be."""
     revisions: int = stored("revisions", 0)
     """How often the pattern has grown. While this stays, so do the matrix's index arrays."""
 
@@ -131,8 +145,15 @@ class SparseHessian(Stateful):
         """
         if self.dense:
             return None
-        noise = ROUNDINGS * precision * (abs(g) if terms is None else terms)
-        site = _Site(self.space, self.box, gradient, x, g, noise, self.sizes(x), precision)
+        terms = abs(g) if terms is None else terms
+
+        def site_for(precision: float) -> _Site:
+            noise = ROUNDINGS * precision * terms
+            return _Site(self.space, self.box, gradient, x, g, noise, self.sizes(x), precision)
+
+        if self.columns is None:
+            self.precision = site_for(precision).nearby().measured_precision(terms)
+        site = site_for(max(precision, self.precision))
         if self.columns is not None:
             hessian = self._planned().measure(site)
             if self._is_complete(hessian, site):
@@ -142,7 +163,7 @@ class SparseHessian(Stateful):
 
     def products(self, gradient: Gradient, x: np.ndarray, precision: float) -> Gradient:
         """Those of the Hessian, at a call each. They are taken where the bounds leave room."""
-        room = self.sizes(x) * precision**0.5
+        room = self.sizes(x) * max(precision, self.precision) ** 0.5
         if (box := self.box) is not None:
             room = np.minimum(room, (box.upper - box.lower) / 2)
             x = np.minimum(np.maximum(x, box.lower + room), box.upper - room)
