@@ -6,9 +6,14 @@ The methods may well end at different local minima. So a run has *solved* its pr
 success at a feasible point from which `slsqp` and SciPy's SLSQP gain less than 1e-6 of the scale of
 f nearby. A success anywhere else is false, and so is a failure at such a point. The *best* runs
 have come as close to the lowest value that any method found.
+
+Beside the tuning set, `wider` and `unseen` are alternate halves of S2MPJ's other constrained
+problems that have up to 30 variables and 60 constraints, and that take at most seconds to load and
+for the peers to solve. `trust_constr` was tuned on `wider` too, and never on `unseen`.
 """
 
 import argparse
+import json
 import pickle
 import warnings
 from collections import Counter
@@ -21,11 +26,13 @@ from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint
 
 from minimize_ext import slsqp, trust_constr
 
-from . import straight_line
-from .cutest import FEASIBLE, HERE, SETS, start_of
+from . import cutest, straight_line
+from .cutest import FEASIBLE, HERE, start_of
 from .harness import geometric_mean
 
 NEARBY, ACCURACY = 1e-2, 1e-6
+SETS = {"constrained": cutest.SETS["constrained"]}
+SETS |= json.loads((HERE / "cutest_constrained.json").read_text())
 
 
 def inputs(problem, order):

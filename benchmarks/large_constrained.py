@@ -78,6 +78,13 @@ def solve(problem, method, hessians=True, limit=np.inf):
     return Run(result, seconds, seconds - inside)
 
 
+def quickest(measure, *arguments):
+    """The best of three runs, unless the first takes a second."""
+    runs = [measure(*arguments)]
+    runs += [measure(*arguments) for _ in range(2 * (runs[0].seconds < 1))]
+    return min(runs, key=lambda run: run.seconds)
+
+
 def cases(names, sizes):
     solve(oscillator(3000), trust_constr, hessians=False)  # imports are not timed
     for build in map(PROBLEMS.get, names):
@@ -88,12 +95,12 @@ def cases(names, sizes):
 def against_ipopt(names, sizes, limit):
     ratios = {True: [], False: []}
     for problem in cases(names, sizes):
-        peer = ipopt(problem)
+        peer = quickest(ipopt, problem)
         line = (
             f"{problem.name:<11}{len(peer.x):>6}  IPOPT {peer.nit:3} {peer.solver_seconds:6.2f} s"
         )
         for hessians, found in ratios.items():
-            run = solve(problem, trust_constr, hessians, limit)
+            run = quickest(solve, problem, trust_constr, hessians, limit)
             own, other = (r.solver_seconds if hessians else r.seconds for r in (run, peer))
             solved = run.result.success and run.reaches(peer.fun)
             found += [other / own] * solved
@@ -101,15 +108,18 @@ def against_ipopt(names, sizes, limit):
             line += f" {run.result.fun / peer.fun - 1:+.0e}{'' if solved else ' NOT SOLVED'}"
         print(line, flush=True)
     for label, found in zip(("With", "Without"), ratios.values(), strict=True):
-        mean, worst = geometric_mean(found), min(found)
-        print(f"{label} Hessians: {len(found)} solved, {mean:.2f}x IPOPT, at worst {worst:.2f}x")
+        print(
+            f"{label} Hessians: {len(found)} solved, {geometric_mean(found):.2f}x IPOPT, median "
+            f"{np.median(found):.2f}x, at worst {min(found):.2f}x"
+        )
 
 
 def against_scipy(names, sizes, limit):
     """Where SciPy stops short of the optimum, or is stopped, the ratio is a lower bound."""
     ratios = []
     for problem in cases(names, sizes):
-        own, peer = solve(problem, trust_constr), solve(problem, "trust-constr", limit=limit)
+        own = quickest(solve, problem, trust_constr)
+        peer = quickest(solve, problem, "trust-constr", True, limit)
         ratios.append(peer.solver_seconds / own.solver_seconds)
         excess = (peer.result.fun - own.result.fun) / abs(own.result.fun)
         print(
