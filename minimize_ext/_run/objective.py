@@ -2,6 +2,7 @@
 
 import contextvars
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from math import inf, isfinite, nan
 from time import monotonic
@@ -54,6 +55,9 @@ class CountedObjective(Stateful):
     is_vector = False
     """Whether `fun` returns many values."""
     differences: Differences | None = None
+    alone: Callable[..., Any] | None = None
+    aside: Callable[[], AbstractContextManager[Any]] = nullcontext
+    """A block in which calls of `fun` leave no trace in the user's object."""
     _joint: tuple[Array, Array] | None = None
 
     def __init__(
@@ -116,6 +120,13 @@ class CountedObjective(Stateful):
             self.remember(x, f, None)
         return f
 
+    def value_alone(self, x: Array) -> float:
+        if self.alone is None:
+            return self.value(x)
+        self.count_call()
+        f = self.call(self.alone, self._copy(x), *self.args)
+        return self.space.floats(self._as_value(f))[0]
+
     def gradient(self, x: Array, f: float) -> Array:
         if (differences := self.differences) is not None:
             self.reserve(differences.least_calls())
@@ -172,9 +183,10 @@ class CountedObjective(Stateful):
             g = call(jac, self._copy(x), *args) if args else call(jac, self._copy(x))
         return f, g if self._holds(g) else self._as_gradient(g)
 
-    def use_data(self, data: tuple[Any, ...], combine: Combine | None) -> None:
-        self.args = (*data, *self.args)
-        if combine is not None:
+    def use_data(self, data: tuple[Any, ...], combine: Combine | None, aside: bool) -> None:
+        self._own_args, self.args = self.args, (*data, *self.args)
+        self.aside = self.aside if aside else nullcontext
+        if combine is not None or self.aside is not nullcontext:
             # A cycle would keep the data and the vectors alive after the run.
             self.call = partial(type(self)._call_in_chunks, proxy(self), self.call, data, combine)
 
@@ -182,7 +194,7 @@ class CountedObjective(Stateful):
         self,
         call: Callable[..., Any],
         data: tuple[Any, ...],
-        combine: Combine,
+        combine: Combine | None,
         function: Callable[..., Any],
         /,
         *args: Any,
@@ -194,6 +206,7 @@ class CountedObjective(Stateful):
         if not given or given[0] is not data[0]:
             return call(function, *args, **keywords)
         x, rest, copy = args[1 if mapped else 0], given[len(data) :], self._copy
+        joint = self.jac is True and function is not self.alone
 
         def evaluate(rows: tuple[Any, ...]) -> Outputs:
             if self.nfev > 1 and monotonic() > self.deadline:  # a result needs the first value
@@ -204,7 +217,7 @@ class CountedObjective(Stateful):
             returned = call(function, copy(x), *rows, *rest)
             if function is self.jac:
                 return [self._as_gradient(returned)]
-            if self.jac is not True:
+            if not joint:
                 many = x.ndim > 1 or x.dtype != self.space.dtype
                 return [self._as_array(returned) if many else self._as_value(returned)]
             f, g = split_pair(returned)
@@ -212,15 +225,16 @@ class CountedObjective(Stateful):
                 return [f, self._nan_gradient()]
             return [f, g if self._holds(g) else self._as_gradient(g)]
 
-        outputs = combine(evaluate, function is not self.jac)
-        if outputs is None:
-            return call(function, *args)
-        return tuple(outputs) if self.jac is True else outputs[0]
+        with self.aside():
+            outputs = combine(evaluate, function is not self.jac) if combine else None
+            if outputs is None:
+                return call(function, *args)
+        return tuple(outputs) if joint else outputs[0]
 
     def borrow_with(
         self, first: tuple[Any, ...], x: Array, spare: Array | None
     ) -> tuple[Scalar, Array]:
-        usual, self.args = self.args, first + self.args[len(first) :]
+        usual, self.args = self.args, first + self._own_args
         try:
             return self.borrow(x, spare)
         finally:
@@ -406,7 +420,7 @@ class CountedObjective(Stateful):
                 "The user-provided objective function must return a scalar value, not shape "
                 f"{tuple(array.shape)}. {_ROWS if self.vectorized else advice}"
             )
-        rounding = rounding_of(space, array)
+        rounding = rounding_of(space, value, array)
         self.precision = max(self.precision, rounding)
         if space.on_host:
             return float(array.item())  # type: ignore[attr-defined]
