@@ -5,6 +5,7 @@
 
 import tracemalloc
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -263,7 +264,8 @@ def test_a_large_problem_stays_on_its_device(backend, dtype):
     assert {type(a) for a in (result.x, result.grad, *result.v, *result.constr)} == {type(x0)}
 
 
-def test_sparse_tensors_are_taken():
+@pytest.mark.parametrize("second", [True, False])
+def test_sparse_tensors_are_taken(second):
     torch = pytest.importorskip("torch")
     links = Links(204)
 
@@ -276,10 +278,25 @@ def test_sparse_tensors_are_taken():
     result = trust_constr(
         lambda x: ((x - torch.tensor(links.target)) ** 2).sum() / 2,
         torch.ones(204, dtype=torch.float64),
+        hess=as_tensor(lambda x: eye_array(204)) if second else None,
         bounds=(0, 1.3),
         constraints=[rows, links.total],
     )
     assert_solved(result, links.solution)
+
+
+def test_sparse_matrices_may_be_unsorted_or_like_cupys():
+    links = Links(204)
+
+    def backwards(x):
+        matrix = links.jac(x).tocsr()
+        flipped = (part.reshape(-1, 2)[:, ::-1].ravel() for part in (matrix.data, matrix.indices))
+        return csr_array((*flipped, matrix.indptr))
+
+    for jac in (backwards, lambda x: SimpleNamespace(tocsr=None, get=lambda: links.jac(x))):
+        rows = NonlinearConstraint(links.values, -np.inf, 2, jac)
+        result = links.solve("gradients", jac=None, constraints=[rows, links.total])
+        assert_solved(result, links.solution)
 
 
 def test_slsqp_takes_a_pattern_too():

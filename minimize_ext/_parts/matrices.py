@@ -25,6 +25,14 @@ def sparse(matrix: HostMatrix) -> csr_array:
     return matrix if type(matrix) is csr_array else csr_array(matrix)
 
 
+def fetched(value: Any) -> Any:
+    """SciPy's form of one of CuPy's or PyTorch's sparse matrices. Anything else stays as it is."""
+    if getattr(value, "is_sparse", False) or getattr(value, "is_sparse_csr", False):
+        value = value.detach().cpu().to_sparse_coo().coalesce()
+        return csr_array((value.values().numpy(), value.indices().numpy()), tuple(value.shape))
+    return value.get() if hasattr(value, "tocsr") and not issparse(value) else value
+
+
 def entries(matrix: HostMatrix) -> np.ndarray:
     """Those that are stored. Changing them changes the matrix."""
     return matrix if type(matrix) is np.ndarray else matrix.data

@@ -15,7 +15,7 @@ from scipy.sparse import csr_array, issparse
 from .._parts.arrays import NumPySpace, Space
 from .._parts.box import Box
 from .._parts.hessians.curvature import Curvature
-from .._parts.matrices import HostMatrix, dense, entries, stack_rows, with_entries
+from .._parts.matrices import HostMatrix, dense, entries, fetched, stack_rows, with_entries
 from .._parts.measure.coloured_sweep import in_turn
 from .._parts.measure.colouring import entry_rows
 from .._parts.measure.differences import DifferenceOptions
@@ -43,19 +43,17 @@ def on_host(space: Space, value: Any, source: str, real: bool = True) -> np.ndar
 
 def host_matrix(space: Space, value: Any, source: str) -> HostMatrix:
     """A copy on the host, in float64. The sparse matrices of SciPy, CuPy and PyTorch stay so."""
-    if getattr(value, "is_sparse", False) or getattr(value, "is_sparse_csr", False):
-        value = value.detach().cpu().to_sparse_coo().coalesce()
-        value = csr_array((value.values().numpy(), value.indices().numpy()), tuple(value.shape))
-    elif hasattr(value, "tocsr") and not issparse(value):
-        value = value.get()
+    value = fetched(value)
     if not issparse(value) or value.ndim == 1:
         return np.array(on_host(space, value, source), float)
     if value.dtype.kind == "c":
         raise TypeError(f"{source} must be real, not {value.dtype}.")
-    if type(value) is not csr_array or value.dtype != float:
-        return csr_array(value, dtype=float, copy=True)
-    value = with_entries(value, value.data.copy())
-    value.indices, value.indptr = value.indices.copy(), value.indptr.copy()
+    if type(value) is csr_array and value.dtype == float:
+        value = with_entries(value, value.data.copy())
+        value.indices, value.indptr = value.indices.copy(), value.indptr.copy()
+    else:
+        value = csr_array(value, dtype=float, copy=True)
+    value.sum_duplicates()  # or SciPy might do so later, in indices that are shared
     return value
 
 

@@ -8,18 +8,14 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from .._parts.arrays import to_numpy
+from .._parts.matrices import fetched
 from .._parts.measure.colouring import as_pattern
 
 
 def read_pattern(value: Any, source: str = "`jac_sparsity`", row: str = "residual") -> csr_array:
     """From a sparse matrix, SciPy's or CuPy's, an array of any library, or nested lists."""
-    if not issparse(value):
-        if hasattr(value, "tocsr"):
-            value = value.get()
-        else:
-            value = (
-                to_numpy(value) if array_api_compat.is_array_api_obj(value) else np.asarray(value)
-            )
+    if not issparse(value := fetched(value)):
+        value = to_numpy(value) if array_api_compat.is_array_api_obj(value) else np.asarray(value)
     if value.ndim != 2 or value.dtype.kind not in "biufc":
         raise ValueError(
             f"{source} must be a sparse matrix or a 2-D array of numbers, with a row for each "

@@ -7,11 +7,10 @@ import numpy as np
 from scipy.sparse import diags_array
 
 from ..arrays import NumPySpace
-from ..matrices import HostMatrix, Jacobian
+from ..matrices import HostMatrix
 from ..measure.group_testing import DENSE_FROM
 from ..patterns import scattered
-from .factorisations import SparseFactors
-from .newton_system import NewtonSystem
+from .newton_system import Frame, NewtonSystem
 
 # The iteration ends once the square of its residual has fallen to this share, or after so long.
 _RESIDUAL, _MOST_STEPS = 1e-8, 500
@@ -32,19 +31,16 @@ class KrylovSystem(NewtonSystem):
     def __init__(
         self,
         hessians: Sequence[HostMatrix],
-        jacobian: Jacobian,
-        movable: np.ndarray,
-        curvature: np.ndarray,
-        sparse_factors: SparseFactors,
+        frame: Frame,
         product: Callable[[np.ndarray], np.ndarray],
     ) -> None:
-        n = jacobian.matrix.shape[1]
+        n, movable, curvature = frame.jacobian.matrix.shape[1], frame.movable, frame.curvature
         self._scattered = scattered(NumPySpace(curvature)) * movable / np.sqrt(curvature)
         probe = self._scattered[:n]
         mean = abs(probe @ product(probe)) / (curvature[:n] @ (probe * probe))
         guess = curvature[:n] * (mean if _LEAST_GUESS < mean < inf else _LEAST_GUESS)
         terms = [*hessians, diags_array(guess, format="csr")]
-        super().__init__(terms, jacobian, movable, curvature, sparse_factors)
+        super().__init__(terms, frame)
         self._beyond_guess = lambda p: product(p) - guess * p
         self._most = n // 4 if n in _FORMED else _BRIEF if n < _FORMED.start else _MOST_STEPS
         self._exhausted = self._formed = False

@@ -15,7 +15,7 @@ from ..arrays import Array, NumPySpace
 from ..box import Box, limits_of, project, step_inside
 from ..constraints import Sample
 from ..hessians.curvature import SMALL, Curvature, Dense
-from ..matrices import HostMatrix, Jacobian, entries, sparse
+from ..matrices import HostMatrix, Jacobian, entries, fetched, sparse
 from ..measure.sparse_hessian import Gradient, SparseHessian
 from ..problem import Problem
 from ..secants.hessian_updates import damped_bfgs, rank_one
@@ -97,8 +97,8 @@ class LagrangianHessian(Stateful):
     def _as_term(self, term: HostMatrix | Curvature) -> HostMatrix | Curvature:
         """A large operator stays as it is."""
         if isinstance(term, Curvature):
-            if hasattr(term.matrix, "tocsr"):
-                term = sparse(term.matrix if issparse(term.matrix) else term.matrix.get())
+            if issparse(matrix := fetched(term.matrix)):
+                term = sparse(matrix)
             elif isinstance(term, Dense) or self.space.n <= SMALL:
                 term = self.space.to_host(term.as_matrix().matrix)
             else:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import inf, nan, sqrt
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,22 +31,22 @@ def _is_dense(hessians: Sequence[HostMatrix], jacobian: HostMatrix) -> bool:
     return any(map(is_full, hessians)) or (m >= n / 4 and is_full(jacobian))
 
 
+class Frame(NamedTuple):
+    """All that a system is made of but its Hessian."""
+
+    jacobian: Jacobian
+    movable: np.ndarray
+    curvature: np.ndarray
+    """The one that counts as one for each unknown. Shifts are multiples of it."""
+    sparse_factors: SparseFactors
+
+
 class NewtonSystem:
-    """(H + Σ) dw + A' dy = b and A dw - δ dy = -r, where A = [J, -I]. The slacks are eliminated.
+    """(H + Σ) dw + A' dy = b and A dw - δ dy = -r, with A = [J, -I]. The slacks are eliminated."""
 
-    `curvature` is the one that counts as one for each unknown. Shifts are multiples of it.
-    """
-
-    def __init__(
-        self,
-        hessians: Sequence[HostMatrix],
-        jacobian: Jacobian,
-        movable: np.ndarray,
-        curvature: np.ndarray,
-        sparse_factors: SparseFactors,
-    ) -> None:
-        self.jacobian, self.n = jacobian, jacobian.matrix.shape[1]
-        self.movable, self.curvature, self._sparse_factors = movable, curvature, sparse_factors
+    def __init__(self, hessians: Sequence[HostMatrix], frame: Frame) -> None:
+        self.jacobian, self.movable, self.curvature, self._sparse_factors = frame
+        self.n = self.jacobian.matrix.shape[1]
         self._load(hessians)
 
     def _load(self, hessians: Sequence[HostMatrix]) -> None:

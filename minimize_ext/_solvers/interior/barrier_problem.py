@@ -15,7 +15,7 @@ from ..._parts.interior.factorisations import SparseFactors
 from ..._parts.interior.filter import Entry, first_filter
 from ..._parts.interior.krylov import KrylovSystem
 from ..._parts.interior.lagrangian import LagrangianHessian, Slopes, Terms
-from ..._parts.interior.newton_system import NewtonSystem
+from ..._parts.interior.newton_system import Frame, NewtonSystem
 from ..._parts.interior.schedule import Errors, Schedule
 from ..._parts.interior.units import Units
 from ..._parts.matrices import HostMatrix, Jacobian, in_best_form, packed, unpacked
@@ -200,7 +200,8 @@ class BarrierProblem(Constrained):
 
     def bare_system(self, curvature: np.ndarray) -> NewtonSystem:
         """One with no Hessian."""
-        return NewtonSystem([], self.jacobian, self.barrier.movable, curvature, self._bare_factors)
+        frame = Frame(self.jacobian, self.barrier.movable, curvature, self._bare_factors)
+        return NewtonSystem([], frame)
 
     def newton_system(
         self, last_shift: float, true: bool = False
@@ -208,7 +209,8 @@ class BarrierProblem(Constrained):
         """That of the iterate, with the right inertia if any shift of the Hessian gives that."""
         at, barrier = self.iterate, self.barrier
         terms = self.hessian.terms(self.here(), self.g, self.slopes, at.y, true)
-        parts = terms.matrices, self.jacobian, barrier.movable, self.units.curvature, self._factors
+        frame = Frame(self.jacobian, barrier.movable, self.units.curvature, self._factors)
+        parts = terms.matrices, frame
         system = KrylovSystem(*parts, terms.product) if terms.product else NewtonSystem(*parts)
         corrected = system.correct_inertia(barrier.sigma(at), self.softness, last_shift)
         return system if corrected else None, terms

@@ -12,7 +12,7 @@ from ..._parts.interior.barrier import Iterate
 from ..._parts.interior.filter import Search, margin_of
 from ..._parts.interior.lagrangian import Slopes, Terms
 from ..._parts.interior.newton_system import NewtonSystem
-from ..._parts.interior.schedule import FIRST_MU, KAPPA_EPSILON, KAPPA_MU
+from ..._parts.interior.schedule import FIRST_MU, KAPPA_EPSILON, KAPPA_MU, Errors
 from ..._parts.interior.units import DRIFT
 from ..._parts.matrices import dense
 from ..._parts.problem import Problem
@@ -20,7 +20,7 @@ from ..._parts.report import BUSY, ITERATED, STALLED, Lead, Report
 from ..._parts.state import stored
 from ..solver import Options, Pace
 from .barrier_problem import BarrierProblem
-from .line_search import Direction, Found, LineSearch
+from .line_search import Found, LineSearch, Step
 from .restoration import Restoration
 from .saddle import leave_saddle
 
@@ -39,6 +39,11 @@ _MOST_SHORT_STEPS, _SHORT = 8, 1e-2
 _WHOLE, _SOLVED = 0.9, 10.0
 # A short step is progress only if it lowers the barrier function by so many times its noise.
 _CLEAR_FALL = 10.0
+# A step of this share shows how fast the run converges. One that leaves this share of the
+# violation has come nearer to the constraints.
+_FULL, _NEARER = 0.5, 0.9
+# The relative error of a sum of logarithms.
+_BARRIER_ROUNDING = 8e-16
 # However slowly the residuals fall, no more than so many times the last gain is taken to be left.
 _SLOWEST = 1e3
 # A shift that holds the steps back in a flat valley, and nowhere else.
@@ -144,71 +149,79 @@ class InteriorPoint(BarrierProblem):
         system, terms = self.newton_system(self.shift)
         if system is None or (self.wandering and not system.shift and not system.shift_to(_ANCHOR)):
             return self._recover(inf)
+        step = self._newton_step(system)
+        longest, radius = 1.0, self.options.initial_tr_radius
+        if radius and self.stride == inf:
+            longest = radius / max(float(np.linalg.norm(step.dw[: self.n])), radius)
+        if (found := LineSearch(self, step).run(longest)) is None:
+            return self._recover(step.decrement)
+        return self._accept(step, found, terms)
+
+    def _newton_step(self, system: NewtonSystem) -> Step:
         at, n, unit = self.iterate, self.n, self.units.f
         pull = self.mu * self.barrier.gradient(at.distances, self.units.first)
         b = -(self.lagrangian_gradient(at.y) + pull)
         dw, dy = system.solve(b, self.c - at.w[n:])
-        slope, decrement = float(self.gradient @ dw[:n] + pull @ dw), abs(system.bend(dw))
-        start = self.entry(self.here(), at)
-        noise = self.noise() + 8e-16 * abs(start.phi * unit - self.f)
+        slope, start = float(self.gradient @ dw[:n] + pull @ dw), self.entry(self.here(), at)
+        noise = self.noise() + _BARRIER_ROUNDING * abs(start.phi * unit - self.f)
         judge = Search(self.entries, start, slope / unit, noise / unit)
-        longest, radius = 1.0, self.options.initial_tr_radius
-        if radius and self.stride == inf:
-            longest = radius / max(float(np.linalg.norm(dw[:n])), radius)
-        direction = Direction(system, b, dw, dy)
-        if (found := LineSearch(self, judge, direction).run(longest)) is None:
-            return self._recover(decrement)
-        return self._accept(found, judge, direction, decrement, terms)
+        return Step(system, b, dw, dy, abs(system.bend(dw)), noise, judge)
 
-    def _accept(
-        self, found: Found, judge: Search, direction: Direction, decrement: float, terms: Terms
-    ) -> Report:
-        at, dw, shift, mu = self.iterate, direction.dw, direction.system.shift, self.mu
-        x, f, before, s = self.x, self.f, self.slopes, found.sample.point - self.point
-        theta, noise, count = judge.start.theta, judge.noise * self.units.f, self.barrier.count
+    def _accept(self, step: Step, found: Found, terms: Terms) -> Report:
+        at, x, f, mu, before = self.iterate, self.x, self.f, self.mu, self.slopes
+        s, start = found.sample.point - self.point, step.judge.start
         steepness = float(abs(self.dual_residual(at) * self.units.w).max())
-        unmet = theta > _NEARLY_FEASIBLE and self._linear_theta(dw) > _UNMET * theta
+        self._move(step, found)
+        self.hessian.learn(s, before, self.slopes, self.iterate.y)
+        self.stride, errors = sqrt(s @ s), self.errors()
+        sy, secant = self._secant(s, before)
+        fall = (start.phi - self.entry(found.sample, found.iterate).phi) * self.units.f
+
+        rescaled = self._revise_mu(step, found, at, errors) and self._rescale(terms, s, sy)
+        if rescaled or self.mu != mu:
+            self.reset_filter()
+        self.short_steps = self.short_steps + 1 if found.alpha < _SHORT else 0
+        if self.short_steps > _MOST_SHORT_STEPS and start.theta > _NEARLY_FEASIBLE:
+            self._recover(inf)
+
+        nearer = self.theta(self.c, found.iterate.w) < _NEARER * start.theta
+        idle = step.decrement <= max(step.noise, self.schedule.negligible)
+        astray = idle and not self.is_feasible(self.violation)
+        self.wandering = astray and (self.wandering or not nearer)
+        gained = found.alpha > _SHORT and step.decrement > step.noise
+        progress = gained or fall > _CLEAR_FALL * step.noise or self.mu < mu or nearer
+        gain, full = step.decrement * progress, found.alpha > _FULL
+        left = self._left(step, full, min(errors.dual / steepness, 1.0) if steepness else 0.0)
+        if self.barrier.count and mu > (self.options.barrier_tol or inf):
+            left = inf
+        return ConstrainedReport(True, False, x, f, None, gain, left, sy, full, f - self.f, secant)
+
+    def _move(self, step: Step, found: Found) -> None:
+        theta = step.judge.start.theta
+        unmet = theta > _NEARLY_FEASIBLE and self._linear_theta(step.dw) > _UNMET * theta
         self.arrive(found.sample, found.derivatives)
         # Contradictory constraints make the step's own multipliers huge.
         refit = self.with_fitted_multipliers if unmet else self.with_modest_multipliers
         self.settle(refit(found.iterate))
-        self.hessian.learn(s, before, self.slopes, self.iterate.y)
-        self.shift, self.stride = shift or self.shift, sqrt(s @ s)
+        self.shift = step.system.shift or self.shift
         if not found.lowers_phi:
-            self.entries = [*self.entries, margin_of(judge.start)]
+            self.entries = [*self.entries, margin_of(step.judge.start)]
 
-        sy, secant = self._secant(s, before)
-        fall = (judge.start.phi - self.entry(found.sample, found.iterate).phi) * self.units.f
-        errors, full = self.errors(), found.alpha > 0.5
-        whole = found.alpha > _WHOLE and not shift
-        solved = (whole and decrement <= _SOLVED * count * mu) or decrement <= noise
-        longest = self.barrier.longest_move(at, dw, self.tau)
-        rescaled = False
-        if not self.schedule.relieve(longest, -judge.slope * self.units.f, count):
-            self.schedule.lower(errors, solved, self.noise(), self.units.f)
-            rescaled = self._rescale(terms, s, sy)
-        if rescaled or self.mu != mu:
-            self.reset_filter()
-        self.short_steps = self.short_steps + 1 if found.alpha < _SHORT else 0
-        if self.short_steps > _MOST_SHORT_STEPS and theta > _NEARLY_FEASIBLE:
-            self._recover(inf)
+    def _revise_mu(self, step: Step, found: Found, before: Iterate, errors: Errors) -> bool:
+        """False if it had to be raised."""
+        count, unit = self.barrier.count, self.units.f
+        longest = self.barrier.longest_move(before, step.dw, self.tau)
+        if self.schedule.relieve(longest, -step.judge.slope * unit, count):
+            return False
+        whole = found.alpha > _WHOLE and not step.system.shift
+        solved = step.decrement <= max(whole * _SOLVED * count * self.mu, step.noise)
+        self.schedule.lower(errors, solved, self.noise(), unit)
+        return True
 
-        # The gains fall as the square of the residual, if the step was Newton's own.
-        ratio = min(errors.dual / steepness, 1.0) if steepness else 0.0
-        left = decrement * (ratio * ratio if full and not shift else 1.0)
-        left = left / max(1 - ratio, 1 / _SLOWEST) + self.gap()
-        if count and mu > (self.options.barrier_tol or inf):
-            left = inf
-        nearer = self.theta(self.c, found.iterate.w) < 0.9 * theta
-        progress = (found.alpha > _SHORT and decrement > noise) or fall > _CLEAR_FALL * noise
-        progress = progress or self.mu < mu or nearer
-        idle = decrement <= max(noise, self.schedule.negligible) and not self.is_feasible(
-            self.violation
-        )
-        self.wandering = idle and (self.wandering or not nearer)
-        return ConstrainedReport(
-            True, False, x, f, None, decrement * progress, left, sy, full, f - self.f, secant
-        )
+    def _left(self, step: Step, full: bool, ratio: float) -> float:
+        """The gain that is left, after a step that cut the dual residual to this `ratio`."""
+        following = step.decrement * (ratio * ratio if full and not step.system.shift else 1.0)
+        return following / max(1 - ratio, 1 / _SLOWEST) + self.gap()
 
     def _linear_theta(self, dw: np.ndarray) -> float:
         return self.theta(self.c + self.jacobian.matrix @ dw[: self.n], self.iterate.w + dw)

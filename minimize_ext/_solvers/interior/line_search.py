@@ -17,12 +17,19 @@ _MOST_CORRECTIONS, _KAPPA_SOC = 4, 0.99
 _LONGEST_LEAP = 10.0
 
 
-class Direction(NamedTuple):
+class Step(NamedTuple):
+    """Newton's, for the barrier problem."""
+
     system: NewtonSystem
     b: np.ndarray
     """The upper right-hand side, which a correction keeps."""
     dw: np.ndarray
     dy: np.ndarray
+    decrement: float
+    """The curvature along it, which is twice what it gains where the constraints hold."""
+    noise: float
+    """That of the barrier function."""
+    judge: Search
 
 
 class Found(NamedTuple):
@@ -35,9 +42,9 @@ class Found(NamedTuple):
 
 
 class LineSearch:
-    def __init__(self, problem: BarrierProblem, judge: Search, direction: Direction) -> None:
-        self.problem, self.judge, self.direction = problem, judge, direction
-        self.at, self.length = problem.iterate, self._length(direction.dw)
+    def __init__(self, problem: BarrierProblem, step: Step) -> None:
+        self.problem, self.judge, self.step = problem, step.judge, step
+        self.at, self.length = problem.iterate, self._length(step.dw)
 
     def _length(self, dw: np.ndarray) -> float:
         n = self.problem.n
@@ -50,7 +57,7 @@ class LineSearch:
 
     def run(self, longest: float) -> Found | None:
         """A point that the filter accepts, at no more than the `longest` share of the step."""
-        judge, length, (_, _, dw, dy) = self.judge, self.length, self.direction
+        judge, length, dw, dy = self.judge, self.length, self.step.dw, self.step.dy
         if not (length < inf and np.isfinite(dy).all()):
             return None
         alpha, shortest = min(self._first_trial(dw), longest), judge.shortest() / max(length, 1.0)
@@ -67,7 +74,7 @@ class LineSearch:
     def _try(self, alpha: float, corrections: int) -> Found | None:
         """The constraints' curvature can spoil a good step (the Maratos effect): correct for it."""
         problem, judge, at, n = self.problem, self.judge, self.at, self.problem.n
-        system, b, dw, dy = self.direction
+        system, b, dw, dy = self.step[:4]
         share, residual, previous = alpha, problem.c - at.w[n:], judge.start.theta
         for done in range(corrections + 1):
             sample, new = problem.trial(share * dw)
