@@ -14,7 +14,7 @@ from .._parts.arrays import Array, Space, space_of
 from .._parts.box import Box, project
 from .._parts.measure.differences import SCHEMES
 from .._parts.problem import Problem
-from .._run.callback import callback_observer
+from .._run.callback import callback_observer, print_iteration
 from .._run.driver import Observer, Run
 from .._run.history import History, Iterates
 from .._run.objective import CountedObjective
@@ -64,7 +64,7 @@ def solve(
     outcome = _run(call, *options, None)
     result = _run(call, *options, outcome) if isinstance(outcome, _Spent) else outcome
     assert not isinstance(result, _Spent)
-    if options[0].disp:
+    if options[0].disp or options[2].get("verbose"):
         print_summary(result)
     return result
 
@@ -161,6 +161,8 @@ def _run(
 
                     start = resume(run, saved, labels)
                 observers = _make_observers(run, options, callback, functions, cleanup)
+                if for_solver.get("verbose", 0) > 1:
+                    observers.insert(0, print_iteration)
                 if options.checkpoint is not None:
                     cleanup.enter_context(checkpoint.keeping(run, labels))
                 result = make_result(run, run.drive(start, observers))
@@ -242,7 +244,7 @@ def _complete(
     if spec.hessian != "none":
         from .._run.hessian import make_hessian
 
-        problem.hessian = make_hessian(problem, spec, functions.hess, functions.hessp)
+        problem.hessian = make_hessian(problem, spec, *functions[2:4], bool(constraints))
     if spec.constraints:
         from .constraints import make_constraints
 
