@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import OptimizeResult
 
 from ._front.result import method_name
+from ._front.uncertainty import Uncertainty, root_of_level
 from ._parts import checks
 from ._parts.arrays import space_of
 
@@ -17,7 +18,7 @@ try:
 except ImportError as error:
     raise ImportError("`minimize_ext.plot` needs Matplotlib: pip install matplotlib") from error
 
-__all__ = ["convergence", "trajectory"]
+__all__ = ["convergence", "profile", "trajectory"]
 
 Results: TypeAlias = OptimizeResult | Iterable[OptimizeResult] | Mapping[str, OptimizeResult]
 
@@ -27,6 +28,8 @@ _GRID = 120
 _LEVELS = 18
 # Beyond this many iterates, markers would hide the path.
 _MOST_MARKERS = 80
+# A profile has so many points on each side, and goes this share of the way beyond its interval.
+_PROFILE_POINTS, _MARGIN = 15, 0.25
 
 
 def convergence(
@@ -146,6 +149,45 @@ def trajectory(
         }
         ax.scatter(u[-1], v[-1], s=110, marker="*", **end_style)
     ax.set(xlim=region[0], ylim=region[1], xlabel=f"x[{chosen[0]}]", ylabel=f"x[{chosen[1]}]")
+    ax.legend(fontsize="small")
+    return ax
+
+
+def profile(
+    errors: Uncertainty, variable: Any, ax: Axes | None = None, *, level: float = 0.95
+) -> Axes:
+    """Draw the profile likelihood of one variable, its interval, and its standard error's parabola.
+
+    Parameters
+    ----------
+    errors : Uncertainty
+        What `uncertainty` returned.
+    variable : int, str or tuple
+        As for its `interval`.
+    ax : Axes, optional
+        Where to draw. By default in a new figure.
+    level : float
+        The confidence level of the interval.
+    """
+    k, rise = errors.index(variable), root_of_level(level) ** 2 / 2
+    centre, std = errors.estimates[k], _host(errors.covariance[k, k]) ** 0.5
+    limits = np.array(errors.interval(k, level))
+    # An open side is drawn three times as long as the other.
+    reaches = abs(limits - centre)
+    known = reaches[np.isfinite(reaches) & (reaches > 0)]
+    reaches = np.where(np.isfinite(reaches), reaches, 3 * max(known, default=abs(centre) or 1.0))
+    low, high = np.clip(centre + reaches * [-1, 1] * (1 + _MARGIN), *errors.bounds(k))
+    values = np.unique([np.linspace(centre, end, _PROFILE_POINTS) for end in (low, high)])
+    rises = errors.profile(k, values)
+    ax = _axes(ax)
+    (line,) = ax.plot(values, rises, label="profile")
+    if 0 < std < np.inf:
+        ax.plot(values, ((values - centre) / std) ** 2 / 2, "--", color="0.5", label="parabola")
+    label = f"{100 * level:.3g}% interval"
+    ax.axvspan(*np.clip(limits, low, high), color=line.get_color(), alpha=0.12, lw=0, label=label)
+    ax.axhline(rise, color="0.3", lw=0.7)
+    ax.set(xlabel=errors.names[k], ylabel="fall of the log-likelihood")
+    ax.set_ylim(np.nanmin([*rises, 0]) - 0.05 * rise, (1 + _MARGIN) ** 2 * 1.2 * rise)
     ax.legend(fontsize="small")
     return ax
 

@@ -17,6 +17,7 @@ from .form import Form, flatten, is_module
 from .form_bounds import flat_bounds
 from .functions import Functions
 from .inputs import make_box
+from .point import left_as_found
 
 # Beyond this many variables, they are moved in as many groups, so that the cost stays the same.
 _MOST_GROUPS = 100
@@ -92,9 +93,9 @@ def check_gradient(
     """
     if (callable(x) and not is_module(x)) or not (callable(jac) or jac is True):
         raise TypeError("Call check_gradient(fun, x, jac), where `jac` is a function or True.")
-    form, x = flatten(x)
+    given, (form, x) = x, flatten(x)
     space = space_of(x)
-    with space.active():
+    with left_as_found(given), space.active():
         box = make_box(space, flat_bounds(form, bounds))
         x = project(space, x, *limits_of(box))
         objective = _make_objective(space, box, fun, jac, x, args, form)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from math import inf, isfinite, nan
 from typing import Any, NamedTuple
@@ -10,22 +11,20 @@ import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
 from .._parts import checks
-from .._parts.arrays import Array, Space, space_of
+from .._parts.arrays import Array, Space
 from .._parts.arrays.linear import inner, norm
 from .._parts.box import free_variables, limits_of, project
-from .._parts.hessians.curvature import Curvature, Dense, Product
+from .._parts.hessians.curvature import Curvature, Product
 from .._parts.hessians.lanczos import lanczos
-from .._parts.hessians.scaling import unit_scales
+from .._parts.hessians.scaling import rounding_of_eigenvalues, unit_scales
 from .._parts.patterns import scattered
 from .._parts.problem import Problem
-from .._run.hessian import DifferencedHessian, make_hessian
 from .._run.objective import CountedObjective
 from .._solvers.solver import Spec
-from .form import flatten
-from .form_bounds import flat_bounds
 from .functions import Functions
-from .inputs import make_box
+from .point import Point, examine
 
+_SPEC = Spec("check_optimality", hessian="products")
 _DENSE_UP_TO = 300
 _MOST_LANCZOS_STEPS = 300
 
@@ -100,7 +99,8 @@ def check_optimality(
     args : tuple
         Further arguments of `fun` and its derivatives.
     jac, hess, hessp : optional
-        As for `minimize`. What is missing comes from differences.
+        As for `minimize`. What is missing comes from automatic differentiation in PyTorch and JAX,
+        and else from differences.
     bounds : optional
         As for `minimize`. Variables that the gradient holds against a bound are left out.
     gtol : float, optional
@@ -114,28 +114,12 @@ def check_optimality(
         "saddle", "maximum", "not stationary" or "inconclusive".
     """
     gtol = checks.number("gtol", gtol, 0)
-    if hasattr(hess, "get_matrix"):
-        raise ValueError("A `HessianUpdateStrategy` knows nothing of one point. Leave `hess` out.")
-    form, x = flatten(x)
-    if form is not None:
-        fun, jac, hess, hessp, *_ = form.adapt(Functions(fun, jac, hess, hessp), residuals=False)
-    space = space_of(x)
-    with space.active():
-        box = make_box(space, flat_bounds(form, bounds))
-        if not space.xp.all(project(space, x, *limits_of(box)) == x):
-            raise ValueError("`x` is outside the bounds, or holds NaN.")
-        diff = jac if isinstance(jac, str) else "3-point"
-        jac = jac if callable(jac) or jac is True else None
-        args = args if isinstance(args, tuple) else (args,)
-        problem = Problem(space, CountedObjective(space, box, fun, jac, args, diff=diff), box)
-        if hess is None and hessp is None:
-            hess = "3-point"
-        problem.hessian = make_hessian(problem, Spec("", hessian="products"), hess, hessp)
-        with np.errstate(all="ignore"):
-            return _examine(problem, x, gtol)
+    given = Functions(fun, jac, hess, hessp)
+    return examine(partial(_judge, gtol), _SPEC, given, x, args, bounds)
 
 
-def _examine(problem: Problem, x: Array, gtol: float | None) -> Optimality:
+def _judge(gtol: float | None, point: Point) -> Optimality:
+    problem, x = point.problem, point.x
     space, objective = problem.space, problem.objective
     f, whole_g = objective.value_and_gradient(x)
     if not isfinite(f + norm(space, whole_g)):
@@ -196,13 +180,11 @@ def _verdict(problem: Problem, better: Array, here: Spectrum, free: Array | None
     """A sign that a `better` point or other differences would change is no evidence."""
     space, hessian = problem.space, problem.hessian
     assert hessian is not None
-    if isinstance(hessian, DifferencedHessian):
-        hessian = DifferencedHessian(problem, hessian.scheme, hessian.as_matrix, stretch=2.0)
     better = project(space, better, *limits_of(problem.box))
     f, g = problem.objective.value_and_gradient(better)
     if not isfinite(f):
         return "inconclusive"
-    there = _spectrum(hessian.at(better, g), space.zeros(space.n), free, here.scales)
+    there = _spectrum(hessian.varied().at(better, g), space.zeros(space.n), free, here.scales)
     signed = here.signed * (abs(here.signed - there.signed) <= abs(here.signed) / 4)
     if signed.min() >= 0:
         return "strict minimum" if signed.all() else "inconclusive"
@@ -218,9 +200,7 @@ def _spectrum(
         product = hessian.product
         masked = product if free is None else lambda p: space.keep(product(p), free)
         return _lanczos_spectrum(space, masked, g, free)
-    if not isinstance(hessian, Dense):
-        hessian = Curvature(space, hessian.product).as_matrix()
-    matrix, xp = hessian.matrix, space.xp
+    matrix, xp = hessian.dense(), space.xp
     # Scaling keeps the signs of the eigenvalues, and saves those that mere units would swamp.
     if scales is None:
         diagonal = xp.linalg.diagonal(matrix)
@@ -238,13 +218,12 @@ def _dense_spectrum(space: Space, matrix: Array, g: Array, scales: Array) -> Spe
     xp = space.xp
     if not xp.all(xp.isfinite(matrix)):
         raise ValueError("The Hessian is not finite at or near `x`.")
-    matrix = (matrix + matrix.T) / 2
     values = xp.linalg.eigvalsh(matrix)
     least, greatest, smallest = space.floats(values[0], values[-1], xp.min(abs(values)))
     condition = max(-least, greatest) / smallest if smallest else inf
     scaled, vectors = xp.linalg.eigh(scales[:, None] * matrix * scales)
     signed = space.to_host(scaled)
-    rounding = 10 * space.eps * len(signed) ** 0.5 * float(abs(signed).max() or 1)
+    rounding = rounding_of_eigenvalues(space.eps, len(signed), float(abs(signed).max()))
     floor = rounding**0.5 / 100  # keeps rounding in the gradient from becoming a long step
     parts = (g * scales) @ vectors / space.where(abs(scaled) > floor, scaled, floor)
     signed = signed * (abs(signed) > rounding)

@@ -59,6 +59,9 @@ class CountedHessian(Stateful):
         self.nhev = nhev
         return curvature
 
+    def varied(self) -> "CountedHessian":
+        return self
+
     def guarded(self, function: Callable[[Array], Any], source: str) -> Product:
         space, objective = self.space, self.objective
 
@@ -185,14 +188,12 @@ def quotient(op: Linear, ahead: Array, behind: Array, over_h: Scalar) -> Any:
 class DifferencedHessian(CountedHessian):
     """Products from the change of the gradient over a short step, which stays within the bounds."""
 
-    def __init__(
-        self, problem: Problem, scheme: str | None, as_matrix: bool, stretch: float = 1.0
-    ) -> None:
+    def __init__(self, problem: Problem, scheme: str | None, as_matrix: bool) -> None:
         super().__init__(problem)
         if scheme == "cs" and self.objective.differenced:
             raise ValueError("hess='cs' needs a `jac` that takes complex numbers.")
         self.scheme, self.as_matrix = scheme, as_matrix
-        self.stretch = stretch
+        self.stretch = 1.0
         """The step as a multiple of the one that balances rounding and truncation."""
         self.allowed_moves = self.space.compile(allowed_moves)
         self.kernels = [compile_linear(self.space, r) for r in (weighted_square, moved, quotient)]
@@ -229,6 +230,11 @@ class DifferencedHessian(CountedHessian):
 
         curvature = Curvature(space, product)
         return curvature.as_matrix() if self.as_matrix else curvature
+
+    def varied(self) -> CountedHessian:
+        other = copy.copy(self)
+        other.stretch = 2 * self.stretch
+        return other
 
     def _complex_step(self, x: Array, offset: Array) -> Array:
         space, objective, xp = self.space, self.objective, self.space.xp

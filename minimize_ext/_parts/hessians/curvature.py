@@ -52,6 +52,10 @@ class Curvature:
             rows[i, :] = self.product(rows[i, :])
         return Dense(space, (rows + rows.T) / 2)
 
+    def dense(self) -> Array:
+        """All the entries, in an array that is exactly symmetric."""
+        return Curvature.as_matrix(self).matrix
+
 
 class Matrix(Curvature):
     """A Hessian that can be factorised."""
@@ -97,6 +101,9 @@ class Dense(Matrix):
     def diagonal(self) -> Array:
         return self.space.diagonal(self.matrix)
 
+    def dense(self) -> Array:
+        return (self.matrix + self.matrix.T) / 2
+
     def factor(self, shift: Operand | None) -> Solve | None:
         if self.space.on_host:
             return factor_on_host(self.matrix, shift)
@@ -140,6 +147,9 @@ class Hessian(Protocol):
 
     def uncounted_at(self, x: Array, g: Array) -> Curvature:
         """The same, for a result. A resumed run makes this call again, and counts it."""
+
+    def varied(self) -> "Hessian":
+        """This one with other steps, if it takes differences: what those change is their error."""
 
     def guarded(self, function: Callable[[Array], Any], source: str) -> Product:
         """The user's function of one vector, timed, checked and called on a copy."""

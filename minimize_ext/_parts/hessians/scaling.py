@@ -13,6 +13,11 @@ def unit_scales(space: Space, diagonal: Array) -> Array:
     return 1 / space.sqrt(space.where(abs(diagonal) > space.tiny, abs(diagonal), largest or 1.0))
 
 
+def rounding_of_eigenvalues(eps: float, n: int, largest: float) -> float:
+    """In such units, an eigenvalue below this has lost its sign beside the `largest`."""
+    return 10 * eps * n**0.5 * (largest or 1.0)
+
+
 def inverse_sizes(op: Space, sizes: Array, largest: float, least: float) -> Any:
     return (largest / op.where(sizes > least, sizes, largest),)
 

@@ -1,0 +1,1 @@
+"""Standard errors and profile intervals, from a negative log-likelihood near its minimum."""
