@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from ._front.multistart import multistart
     from ._front.replace_scipy import replace_scipy
     from ._front.scalar import bounded, brent, golden, minimize_scalar, newton_scalar
+    from ._front.uncertainty import uncertainty
 
 # `plot` is left out, so that `import *` does not need Matplotlib.
 __all__ = [
@@ -74,12 +75,14 @@ __all__ = [
     "trust_exact",
     "trust_krylov",
     "trust_ncg",
+    "uncertainty",
 ]
 
 # These are imported on first use, which keeps a small script quick to start.
 _MODULES = ("plot", "problems", "schedules")
 _HOMES = {
     "minimize_batch": "batch",
+    "uncertainty": "uncertainty",
     **{
         name: name for name in ("check_gradient", "check_optimality", "multistart", "replace_scipy")
     },
