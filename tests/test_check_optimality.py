@@ -121,3 +121,13 @@ def test_bad_input_is_named():
         check_optimality(rosen, [1, 1], hess=lambda x: np.full((2, 2), np.nan))
     with pytest.raises(ValueError, match="outside the bounds"):
         check_optimality(rosen, [1, 1], bounds=[(2, 3)])
+
+
+def test_tensors_get_autograd_or_else_differences():
+    torch = pytest.importorskip("torch")
+    x, calls = torch.ones(2, dtype=torch.float64), []
+    found = check_optimality(lambda x: calls.append(1) or torch.cosh(x - 1).sum(), x)
+    assert found
+    assert (found.min_eigenvalue, len(calls)) == (1, 2)
+    assert check_optimality(lambda x: rosen(x.numpy()), x)
+    assert check_optimality(lambda x: torch.cosh(x - 1).sum().item(), x)

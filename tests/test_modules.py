@@ -116,8 +116,12 @@ def test_the_checks(line):
     def jac(model):
         return {"bias": 2 * errors(model).mean(0), "weight": errors(model).T @ INPUTS / 16}
 
+    start = values(line).tolist()
     assert check_gradient(loss, line, jac)
+    assert values(line).tolist() == start
+    assert not check_optimality(loss, line, jac="3-point")
     assert not check_optimality(loss, line)
+    assert values(line).tolist() == start
     assert check_optimality(loss, lbfgsb(loss, line, jac=jac).x, jac=jac)
 
 

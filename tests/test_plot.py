@@ -5,7 +5,7 @@ from backends import host
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
-from minimize_ext import minimize, plot
+from minimize_ext import minimize, plot, uncertainty
 from minimize_ext.problems import ellipse, rosenbrock
 
 RECORD = {"history": True, "return_all": True}
@@ -108,3 +108,29 @@ def test_a_mini_batch_run_is_smoothed_and_drawn_against_epochs(ax):
     assert_allclose(heights[np.isin(epochs, [0, 5, 6, 7, 8])], np.mean(rows**2), rtol=1e-6)
     with pytest.raises(ValueError, match="bfgs has no `learning_rate`"):
         plot.convergence([result, run()], ax, y="learning_rate")
+
+
+def test_profile_draws_the_curve_its_parabola_and_the_interval(ax):
+    def counts(p):  # three events are seen, over a background that is known to 0.5
+        return (
+            p["signal"]
+            + p["noise"]
+            - 3 * np.log(p["signal"] + p["noise"])
+            + 2 * (p["noise"] - 1) ** 2
+        )
+
+    errors = uncertainty(counts, {"signal": 2.0, "noise": 1.0}, bounds=(0, None))
+    assert plot.profile(errors, "signal", ax, level=0.9) is ax
+    assert labels(ax) == ["profile", "parabola", "90% interval"]
+    values, rises = ax.lines[0].get_data()
+    assert values[0] == 0
+    high = errors.interval("signal", 0.9)[1]
+    assert np.interp(high, values, rises) == pytest.approx(1.6449**2 / 2, rel=1e-2)
+    assert_allclose(ax.lines[1].get_ydata(), (values - 2) ** 2 / (2 * 3.25), rtol=1e-3, atol=1e-9)
+
+
+def test_profile_with_an_open_side(ax):
+    errors = uncertainty(lambda p: np.logaddexp(0, -p[0]), [20.0])
+    values, rises = plot.profile(errors, 0, ax).lines[0].get_data()
+    assert labels(ax) == ["profile", "95% interval"]
+    assert_allclose(rises, np.logaddexp(0, -values), atol=1e-6)

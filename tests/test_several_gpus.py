@@ -91,6 +91,9 @@ CALLS = {
     "at once": lambda x, rows: minimize_ext.multistart(squares, BOX, 2, x0=x, vectorized=True),
     "gradient": lambda x, rows: minimize_ext.check_gradient(squares, x, lambda x: 2 * (x - 1)),
     "optimality": lambda x, rows: minimize_ext.check_optimality(squares, x).verdict,
+    "uncertainty": lambda x, rows: minimize_ext.uncertainty(
+        squares, minimize_ext.bfgs(squares, x, bounds=BOX)
+    ).interval(0),
 }
 
 
