@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from backends import count_transfers, host, like
@@ -95,15 +97,20 @@ def test_an_exact_hess_inv0_solves_a_quadratic_in_one_step():
 
 
 @pytest.mark.parametrize("options", [{}, {"maxcor": 4}, {"maxiter": 0}])
-def test_the_limited_hess_inv_is_scipys_operator_on_any_device(backend, options):
-    case = random_case(2, 7)
+def test_the_hess_inv_of_lbfgsb_gives_its_next_step_on_any_device(backend, options):
+    case, seen = random_case(2, 7), []
     x0 = backend.array(case.x0)
-    operator = case.solve(lbfgsb, x0, options={"maxiter": 13} | options).hess_inv
-    expected = LbfgsInvHessProduct(host(operator.sk), host(operator.yk)).todense()
-    assert_allclose(host(operator.todense()), expected, atol=1e-10)
+    result = case.solve(lbfgsb, x0, options={"maxiter": 9} | options)
+    operator, dense = result.hess_inv, host(result.hess_inv.todense())
+    assert isinstance(operator, LbfgsInvHessProduct)
+    onward = {"resume": result, "maxiter": result.nit + 1}
+    lbfgsb(lambda x: seen.append(host(x)) or case.fun(x), x0, jac=case.jac, **onward)
+    assert_allclose(seen[1] - host(result.x), -dense @ host(result.jac), rtol=1e-6)
     for product in (operator @ x0, operator(x0), operator.matvec(x0)):
         assert type(product) is type(x0)
-        assert_allclose(host(product), expected @ case.x0, atol=1e-10)
+        assert_allclose(host(product), dense @ case.x0, atol=1e-10)
+    if backend.name == "numpy":
+        assert_array_equal(pickle.loads(pickle.dumps(operator)).todense(), dense)
 
 
 def textbook_update(h, s, y, stretch):

@@ -228,9 +228,11 @@ def test_a_pickled_hess_inv_works(path):
     result = source_of(path)
     operator, v = result.hess_inv, np.cos(np.arange(len(result.x)))
     assert len(operator.sk) >= 2
-    scipys = LbfgsInvHessProduct(operator.sk, operator.yk)
-    assert_allclose(operator @ v, scipys @ v, rtol=1e-10)
-    assert_allclose(operator.todense(), scipys.todense(), rtol=1e-10, atol=1e-13)
+    # That of the first release was SciPy's operator, and is not the solver's own.
+    expected = reopened(path)[1].hess_inv
+    expected = LbfgsInvHessProduct(operator.sk, operator.yk) if path in FIRST_FILES else expected
+    assert_allclose(operator @ v, expected @ v, rtol=1e-10)
+    assert_allclose(operator.todense(), expected.todense(), rtol=1e-10, atol=1e-13)
 
 
 MODELS = {

@@ -278,7 +278,8 @@ def test_a_start_at_the_answer_stands(method):
     lasso = lambda x: (abs(x).sum() + ((x - 0.2) ** 2).sum(), np.sign(x) + 2 * (x - 0.2))  # noqa: E731
     assert_reaches(method(lasso, np.zeros(3), jac=True), 0.12, 1e-12)
     constant = method(lambda x: (1.0, 0 * x), [1, 2], jac=True)
-    assert (constant.success, constant.nfev) == (True, 2)
+    for_hess_inv = len(constant.x) if "hess_inv" in constant else 0
+    assert (constant.success, constant.nfev) == (True, 2 + for_hess_inv)
 
 
 @each_method(lambda spec: spec.hessian != "none")

@@ -9,7 +9,7 @@ from scipy.optimize import OptimizeResult
 
 from .._parts.arrays import Array
 from .._parts.problem import Objective
-from .._parts.secants.inverse_operator import DeviceInverseHessian, InverseHessian
+from .._parts.secants.inverse_operator import InverseHessian
 from .._run.autograd import SecondDerivatives, WithGradient
 from .._solvers.solver import Spec
 from .form import Form
@@ -105,6 +105,5 @@ def _as_tensors(value: Any) -> Any:
     if isinstance(value, _OperatorOnViews):
         return value.operator
     if isinstance(value, InverseHessian):
-        steps, changes = torch.from_numpy(value._steps), torch.from_numpy(value._changes)
-        return DeviceInverseHessian(steps, changes, value._rows)
+        return value.moved(torch.from_numpy)
     return type(value)(map(_as_tensors, value)) if type(value) in (tuple, list) else value

@@ -8,13 +8,18 @@ from .._parts.arrays import Array, Space
 from .._parts.lines.first_step import first_rate
 from .._parts.lines.line_search import Wolfe
 from .._parts.problem import Problem
-from .._parts.secants.dense_inverse import DenseInverse
+from .._parts.secants.dense_inverse import InverseWithPairs
+from .._parts.secants.hindsight import with_hindsight
 from .._parts.state import stored
 from .._parts.tolerances import StepTolerance, Tolerances, relative_step
-from .quasi_newton import QuasiNewton
+from .quasi_newton import ACCURATE_UP_TO, WithInverse
 from .solver import NO_DESCENT, PRECISION_LOSS, SearchOptions, Spec, headed
 
 _WOLFE = Wolfe(c2=0.8)
+# With up to this many variables, the steps of a run go in every direction.
+_EXPLORED_UP_TO = 10
+# H is suspect if most variances are this many times what its last steps alone make them.
+_INFLATED = 2.0
 
 
 @dataclass(slots=True, kw_only=True)
@@ -50,7 +55,7 @@ class BFGSOptions(SearchOptions):
         return matrix
 
 
-class BFGS(QuasiNewton):
+class BFGS(WithInverse):
     r"""The BFGS quasi-Newton method, with a full inverse Hessian.
 
     Each iteration searches along :math:`-Hg`, then sets
@@ -81,11 +86,15 @@ class BFGS(QuasiNewton):
         "bfgs", "BFGS", bounds=True, dense=True, headings=headed(PRECISION_LOSS, *NO_DESCENT)
     )
     options_type = BFGSOptions
-    inverse: DenseInverse = stored("inverse")
+    inverse: InverseWithPairs = stored("inverse")
 
     def __init__(self, problem: Problem, options: BFGSOptions) -> None:
         space = problem.space
-        inverse = DenseInverse(space, problem.box is not None, options.first_inverse(space))
+        initial = options.first_inverse(space)
+        memory = (
+            2 * space.n if initial is None and _EXPLORED_UP_TO < space.n <= ACCURATE_UP_TO else 0
+        )
+        inverse = InverseWithPairs(space, problem.box is not None, memory, initial)
         super().__init__(problem, options, inverse, options.wolfe())
 
     def start(self, x0: Array) -> None:
@@ -97,5 +106,24 @@ class BFGS(QuasiNewton):
             self.inverse.set_caution(rate)
         self.aim()
 
+    def is_unexplored(self) -> bool:
+        """A long run may have enlarged H far too much, in directions that it did not explore."""
+        inverse, space = self.inverse, self.space
+        if super().is_unexplored():
+            return True
+        if inverse.fresh or not 0 < inverse.memory == len(inverse.recent):
+            return False
+        inflated = space.diagonal(inverse.to_matrix()) > _INFLATED * space.diagonal(
+            self._replayed()
+        )
+        return space.floats(space.xp.mean(space.xp.astype(inflated, space.dtype)))[0] > 0.5
+
     def fields(self) -> dict[str, Any]:
-        return {"hess_inv": self.inverse.to_matrix()}
+        inverse, matrix = self.inverse, self.measured
+        if matrix is None and not inverse.fresh and 0 < len(inverse.recent) < inverse.memory:
+            matrix = self._replayed()
+        return {"hess_inv": inverse.to_matrix() if matrix is None else matrix}
+
+    def _replayed(self) -> Array:
+        steps, changes, _ = self.inverse.ring()
+        return with_hindsight(self.space, steps, changes, self.inverse.diagonal)

@@ -16,7 +16,7 @@ from .._parts.secants.limited_memory import LimitedMemory
 from .._parts.state import stored
 from .._parts.stop import Cause, Stop
 from .._parts.tolerances import Tolerances, tolerances
-from .quasi_newton import QuasiNewton
+from .quasi_newton import WithInverse
 from .solver import NO_DESCENT, SUCCESS, Options, Spec, headed
 
 # Up to this many variables a full matrix is cheaper to apply than ten pairs, and forgets nothing.
@@ -54,7 +54,7 @@ class LBFGSBOptions(Options):
         return Wolfe(1e-4, 0.8, False, self.maxls)
 
 
-class LBFGSB(QuasiNewton):
+class LBFGSB(WithInverse):
     r"""Limited-memory BFGS, with or without bounds: the first method to try on a smooth problem.
 
     Each iteration searches towards :math:`P(x - H g)`, where :math:`P` projects onto the box and
@@ -122,4 +122,10 @@ class LBFGSB(QuasiNewton):
 
     def fields(self) -> dict[str, Any]:
         operator = InverseHessian if self.space.on_host else DeviceInverseHessian
-        return {"hess_inv": operator(*self.inverse.ring())}
+        inverse = self.inverse
+        if self.measured is not None:
+            return {"hess_inv": operator(*inverse.ring(), self.measured)}
+        if isinstance(inverse, FullMemory):
+            return {"hess_inv": operator(*inverse.ring(), inverse.to_matrix())}
+        diagonal = inverse.diagonal * inverse.gamma
+        return {"hess_inv": operator(*inverse.ring(), None, diagonal, inverse.weights)}

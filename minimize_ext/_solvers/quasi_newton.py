@@ -1,5 +1,6 @@
 """The iteration that BFGS, L-BFGS-B and CG share, over a model of the inverse Hessian."""
 
+from contextlib import suppress
 from math import inf
 
 from .._parts.arrays import Array, Scalar
@@ -12,6 +13,7 @@ from .._parts.problem import Problem
 from .._parts.report import PAIRS_UP_TO, STALLED, Lead, Report
 from .._parts.secants.secant import InverseModel, SecantModel, stretch_of
 from .._parts.state import UNSET, stored
+from .._parts.stop import Cause, Stop
 from .solver import Options, Solver
 
 # Limiting the first trial to this multiple of the last gain saves 2% of the calls on CUTEst.
@@ -22,6 +24,10 @@ _MOST_CLIPPED, _SHORTEST_SHARE = 0.5, 1e-6
 _RESOLVED = 1e3
 # A stretch beyond this is a guess. Among many variables, some one is always about to change sign.
 _BOLD, _SIGNS_KEPT_UP_TO = 1.5, 8
+# `hess_inv` is to give standard errors for up to this many variables.
+ACCURATE_UP_TO = 64
+# Steps have not explored every direction if they changed f, or x, by less than these shares.
+_SLIGHT_FALL, _SLIGHT_MOVE = 1e-6, 1e-3
 
 
 class QuasiNewton(Solver):
@@ -58,14 +64,17 @@ class QuasiNewton(Solver):
         space, g, box = self.space, self.g, self.box
         shape = self.objective.measured_shape()
         if shape is None:
-            self.inverse.reset(first_rate(space, self.x, self.f, g, self.lower, self.upper)[0])
+            self.reset_model(first_rate(space, self.x, self.f, g, self.lower, self.upper)[0])
             return
         limits = (None, None) if box is None else (box.lower / shape, box.upper / shape)
         rate, _ = first_rate(space, self.x / shape, self.f, g * shape, *limits)
         # Over each variable's size, its curvature changes f by about |f|.
         (longest,) = space.floats(space.max_abs(self.objective.scales.least))
         newton = longest * longest / abs(self.f) if self.f else inf
-        self.inverse.reset(min(rate, newton) or rate, shape * shape)
+        self.reset_model(min(rate, newton) or rate, shape * shape)
+
+    def reset_model(self, gamma: float, shape: Array | None = None) -> None:
+        self.inverse.reset(gamma, shape)
 
     def aim(self, share: float = 1.0) -> None:
         """Prepare the next step, or a `share` of it."""
@@ -168,5 +177,42 @@ class QuasiNewton(Solver):
             or not 0 < (largest := space.floats(space.max_abs(curvature))[0]) < inf
         ):
             return False
-        self.inverse.reset(1 / largest, largest / space.where(curvature > 0, curvature, largest))
+        self.reset_model(1 / largest, largest / space.where(curvature > 0, curvature, largest))
         return True
+
+
+class WithInverse(QuasiNewton):
+    """A method whose result has `hess_inv`, which people take for a covariance."""
+
+    model_x: Array = stored("model_x")
+    model_f: float = stored("model_f", inf)
+    """Where the model was last begun. It has learnt only from the way since."""
+    measured: Array | None = None
+    """The inverse Hessian at the end, if it had to be measured."""
+
+    def reset_model(self, gamma: float, shape: Array | None = None) -> None:
+        self.model_x, self.model_f = self.x, self.f
+        super().reset_model(gamma, shape)
+
+    def finish(self, stop: Stop) -> Stop:
+        if (
+            stop.cause is Cause.CONVERGED
+            and self.space.n <= ACCURATE_UP_TO
+            and self.is_unexplored()
+        ):
+            from .._parts.secants.measured_inverse import measured_inverse  # few runs need it
+
+            with suppress(Stop):  # the run has succeeded, though a limit may forbid this
+                self.measured = measured_inverse(self.problem, self.x, self.f, self.g)
+        return stop
+
+    def is_unexplored(self) -> bool:
+        """Whether the model was begun so near the end that its scale is still arbitrary."""
+        if self.model_x is None:
+            return False
+        space, fall, f = self.space, self.model_f - self.f, abs(self.f)
+        if f > fall * _SLIGHT_MOVE:
+            return fall <= _SLIGHT_FALL * f
+        # A least value of zero gives the fall nothing to compare with.
+        moved, size = space.floats(space.max_abs(self.x - self.model_x), space.max_abs(self.x))
+        return moved <= _SLIGHT_MOVE * size

@@ -64,7 +64,7 @@ class DenseInverse(Stateful):
     def update(self, x: Array, g: Array, point: Point, sy: float, stretch: float) -> None:
         """Learn from the step that led from `x`, with gradient `g`, to `point`."""
         space, scale = self.space, self.scale
-        s, y = secant_pair(space, x, g, point.x, point.g, self.bounded)
+        s, y = self._pair(x, g, point)
         hy = self.matrix.times(y, scale)
         yhy = abs(self.dot(y, hy)) + space.tiny
         if self.bounded:
@@ -92,6 +92,9 @@ class DenseInverse(Stateful):
             of_s, of_hy = pick(rank_one, share * stretch, of_s), pick(rank_one, -share, of_hy)
         self.matrix.add(v, s, of_s / scale, hy, of_hy / scale)
 
+    def _pair(self, x: Array, g: Array, point: Point) -> tuple[Array, Array]:
+        return secant_pair(self.space, x, g, point.x, point.g, self.bounded)
+
     def _square(self, y: Array, scale: Scalar) -> Scalar:
         """y'y by the initial matrix. Without the `scale`, it could be out of range."""
         scaled = y * scale if self.diagonal is None else y * scale * self.diagonal
@@ -101,7 +104,33 @@ class DenseInverse(Stateful):
         return self.matrix.full(self.scale)
 
 
-class FullMemory(DenseInverse):
+class InverseWithPairs(DenseInverse):
+    """One that keeps its last `memory` pairs since it was begun, for the result."""
+
+    recent: list[Sequence[Array]] = stored("recent_pairs", ())
+
+    def __init__(
+        self, space: Space, bounded: bool, memory: int, initial: Array | None = None
+    ) -> None:
+        super().__init__(space, bounded, initial)
+        self.memory = memory
+
+    def _pair(self, x: Array, g: Array, point: Point) -> tuple[Array, Array]:
+        pair = secant_pair(self.space, x, g, point.x, point.g, self.bounded)
+        if self.memory:
+            self.recent = [pair] if self.fresh else [*self.recent[1 - self.memory :], pair]
+        return pair
+
+    def ring(self) -> tuple[Array, Array, list[int]]:
+        """As `Pairs.ring`."""
+        space, count = self.space, len(self.recent)
+        if not count:
+            return space.zeros((0, space.n)), space.zeros((0, space.n)), []
+        steps, changes = zip(*self.recent, strict=True)
+        return space.stack(list(steps)), space.stack(list(changes)), list(range(count))
+
+
+class FullMemory(InverseWithPairs):
     """L-BFGS that forgets nothing: H = scale * matrix + weight * learnt.
 
     The first term is what the updates have left of the initial matrix, and the second is what they
@@ -111,13 +140,10 @@ class FullMemory(DenseInverse):
 
     learnt: SymmetricMatrix = stored("learnt")
     weight: Scalar = stored("weight", 1.0)
-    recent: list[Sequence[Array]] = stored("recent_pairs")
-    """The last pairs, for the result to show."""
 
     def __init__(self, space: Space, bounded: bool, memory: int) -> None:
-        super().__init__(space, bounded)
+        super().__init__(space, bounded, memory)
         self.learnt = SymmetricMatrix(space, space.zeros((space.n, space.n)))
-        self.memory, self.recent = memory, []
 
     def reset(self, gamma: float, shape: Array | None = None) -> None:
         if not self.fresh:
@@ -136,7 +162,7 @@ class FullMemory(DenseInverse):
 
     def update(self, x: Array, g: Array, point: Point, sy: float, stretch: float) -> None:
         space, dot, pick, scale, weight = self.space, self.dot, self.pick, self.scale, self.weight
-        s, y = pair = secant_pair(space, x, g, point.x, point.g, self.bounded)
+        s, y = self._pair(x, g, point)
         ay, by = self.matrix.times(y, scale), self.learnt.times(y, weight)
         yay, yby, square = dot(y, ay), dot(y, by), self._square(y, scale)
         # The usual scale, or a larger one if the initial matrix must make up for what H lacks.
@@ -154,12 +180,6 @@ class FullMemory(DenseInverse):
         self.matrix.add(s, s, 0.5 * a / scale, ay, b / scale)
         a, b = bfgs_weights(sy, yby, stretch / growth)
         self.learnt.add(s, s, 0.5 * a / weight, by, b / weight)
-        self.recent = [*self.recent[1 - self.memory :], pair]
 
-    def ring(self) -> tuple[Array, Array, list[int]]:
-        """As `Pairs.ring`."""
-        space, count = self.space, len(self.recent)
-        if not count:
-            return space.zeros((0, space.n)), space.zeros((0, space.n)), []
-        steps, changes = zip(*self.recent, strict=True)
-        return space.stack(list(steps)), space.stack(list(changes)), list(range(count))
+    def to_matrix(self) -> Array:
+        return self.matrix.full(self.scale) + self.learnt.full(self.weight)
