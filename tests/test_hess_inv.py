@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from backends import host, like
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks.hess_inv import UNITS, miss_and_calls, regression
 from minimize_ext import bfgs, lbfgsb
@@ -77,3 +77,16 @@ def test_with_l1_it_is_that_of_the_variables_in_use(options):
     start = lbfgsb(fun, [0, 0], l1=0.1).x
     result = lbfgsb(fun, start, l1=0.1, **options)
     assert_allclose(dense(result.hess_inv), np.linalg.inv([[2, 1], [1, 2]]), rtol=1e-2)
+
+
+def test_hindsight_is_the_same_in_every_library(backend):
+    hessian = np.eye(16) + 1 + np.diag(np.linspace(0, 1, 16))
+
+    def solve(x0):
+        h = like(x0, hessian)
+        return host(bfgs(lambda x: (x @ h @ x / 2 + 1, h @ x), x0, jac=True).hess_inv)
+
+    found = solve(backend.array(np.cos(np.arange(16))))
+    assert_array_equal(found, found.T)
+    assert_allclose(found, solve(np.cos(np.arange(16))), atol=1e-6)
+    assert_allclose(np.diag(found) ** 0.5, np.diag(np.linalg.inv(hessian)) ** 0.5, rtol=0.2)

@@ -14,6 +14,7 @@ from scipy.optimize import OptimizeResult
 from .._parts import checks
 from .._parts.arrays import Array, Space, space_of
 from .._parts.box import Box
+from .._parts.secants.inverse_operator import Parts
 from .._run.objective import check_step
 from .._run.returns import as_real, as_vector, split_pair
 from .functions import Functions
@@ -95,24 +96,25 @@ class Split:
         result.fun -= 2 * space.floats(space.dot(overlap, self.weights))[0]
         # Differences give no slope for a part that the bounds fix.
         result.jac = space.where(g[:n] == g[:n], g[:n] - self.weights, self.weights - g[n:])
-        result.hess_inv = self._joined_inverse(result.hess_inv, result.x)
+        result.hess_inv = result.hess_inv.of(self._joined_inverse(result.hess_inv.parts, result.x))
         if "allvecs" in result:
             result.allvecs = [*map(self.join, result.allvecs)]
 
-    def _joined_inverse(self, old: Any, x: Array) -> Any:
+    def _joined_inverse(self, old: Parts, x: Array) -> Parts:
         """Each variable takes the curvature of the part that is in use."""
-        space, n, matrix = self._space, self.n, old._matrix
+        space, n, matrix = self._space, self.n, old.matrix
         negative, used = (x < 0) & (self.weights > 0), (x != 0) | (self.weights == 0)
 
         def chosen(v: Array) -> Array:
             return space.where(negative, -v[..., n:], v[..., :n])
 
-        p, q = old._changes[:, :n], old._changes[:, n:]
-        pairs = self.join(old._steps), space.where(p == 0, -q, p), old._rows
+        p, q = old.changes[:, :n], old.changes[:, n:]
+        pairs = self.join(old.steps), space.where(p == 0, -q, p), old.rows
         if matrix is None:
-            return type(old)(*pairs, None, abs(chosen(old._diagonal)))
+            assert old.diagonal is not None
+            return Parts(*pairs, None, abs(chosen(old.diagonal)))
         matrix = chosen(chosen(matrix).T)
         if space.any(used):  # the steps have shown nothing of a zero, which is taken to be usual
             usual = space.xp.mean(space.diagonal(matrix)[used])
             matrix = space.where(used[:, None] & used, matrix, space.eye(n) * usual)
-        return type(old)(*pairs, matrix)
+        return Parts(*pairs, matrix)

@@ -1,6 +1,7 @@
 """L-BFGS-B."""
 
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -11,7 +12,7 @@ from .._parts.lines.line_search import Wolfe
 from .._parts.problem import Problem
 from .._parts.report import Lead
 from .._parts.secants.dense_inverse import FullMemory
-from .._parts.secants.inverse_operator import DeviceInverseHessian, InverseHessian
+from .._parts.secants.inverse_operator import DeviceInverseHessian, InverseHessian, Parts
 from .._parts.secants.limited_memory import LimitedMemory
 from .._parts.state import stored
 from .._parts.stop import Cause, Stop
@@ -122,10 +123,12 @@ class LBFGSB(WithInverse):
 
     def fields(self) -> dict[str, Any]:
         operator = InverseHessian if self.space.on_host else DeviceInverseHessian
-        inverse = self.inverse
-        if self.measured is not None:
-            return {"hess_inv": operator(*inverse.ring(), self.measured)}
-        if isinstance(inverse, FullMemory):
-            return {"hess_inv": operator(*inverse.ring(), inverse.to_matrix())}
-        diagonal = inverse.diagonal * inverse.gamma
-        return {"hess_inv": operator(*inverse.ring(), None, diagonal, inverse.weights)}
+        return {"hess_inv": operator(self.x, partial(_parts_of, self.inverse, self.measured))}
+
+
+def _parts_of(inverse: FullMemory | LimitedMemory, measured: Array | None) -> Parts:
+    if measured is not None:
+        return Parts(*inverse.ring(), measured)
+    if isinstance(inverse, FullMemory):
+        return Parts(*inverse.ring(), inverse.to_matrix())
+    return Parts(*inverse.ring(), None, inverse.diagonal * inverse.gamma, inverse.weights)
