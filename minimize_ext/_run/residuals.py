@@ -10,6 +10,7 @@ from scipy.sparse import eye_array, issparse, kron
 from scipy.sparse.linalg import aslinearoperator
 
 from .._parts.arrays import Array, Scalar, Space
+from .._parts.arrays.linear import norm
 from .._parts.fitting.fit_point import FitPoint, size_of_terms
 from .._parts.fitting.jacobians import (
     DENSE_UP_TO,
@@ -20,6 +21,7 @@ from .._parts.fitting.jacobians import (
 )
 from .._parts.fitting.losses import Loss
 from .._parts.fitting.probes import row_beyond_pattern
+from .._parts.fitting.wide_differences import WideDifferences
 from .._parts.measure.differences import Differences
 from .._parts.measure.scales import Scales
 from .._parts.measure.sparse_differences import SparseDifferences
@@ -68,6 +70,10 @@ class ResidualObjective(CountedObjective):
         if jac_sparsity is not None and self.differenced:
             self._given_pattern = read_pattern(jac_sparsity)
             self.pattern_checksum = checksum(self._given_pattern)
+        differences = self.differences
+        applies = bool(differences and differences.adaptive and differences.options.scheme != "cs")
+        self.wide = WideDifferences(self.space, self.scales.box, applies and jac_sparsity is None)
+        self.measurements["wide"] = self.wide
 
     def restore(self, saved: Mapping[str, Any], space: Space) -> None:
         own = self.pattern_checksum
@@ -130,10 +136,19 @@ class ResidualObjective(CountedObjective):
             point.jacobian = self._as_jacobian(joint)
         return point, gain
 
+    def residuals(self, x: Array) -> Array:
+        return self._own(self._call_fun(self.space.copy(x)))
+
     def differentiate(self, point: FitPoint) -> None:
         """Give `point` its Jacobian and gradient."""
         space, x = self.space, point.x
-        if (differences := self.differences) is not None:
+        wide, matrix = self.wide, None
+        if wide.jump and wide.applies:
+            matrix = wide.jacobian(self.residuals, x, point.f, point.r, norm(space, point.pull))
+        if matrix is not None:
+            point.jacobian = DenseJacobian(space, matrix)
+            self.njev += 1
+        elif (differences := self.differences) is not None:
             space.require(
                 4 * self.m * space.n * (self._sparse is None),
                 "A Jacobian from finite differences",
@@ -234,6 +249,8 @@ class ResidualObjective(CountedObjective):
 
     def noise(self, f: float, length: float | None = None) -> float:
         error = self.precision * (self.terms if length is None else length / sqrt(self.m))
+        if self.wide.jump:
+            error = max(error, self.wide.error(self.m))
         return super().noise(f) + error * (4 * sqrt(2 * abs(f)) + self.m * error)
 
     # Checks on what the user's functions return

@@ -1,7 +1,8 @@
 """Gauss-Newton with Levenberg-Marquardt damping."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from math import inf, isfinite
 from typing import Any
 
@@ -15,6 +16,8 @@ from .._parts.fitting.jacobians import DenseJacobian
 from .._parts.fitting.linear_fit import covariance
 from .._parts.fitting.losses import LOSSES
 from .._parts.fitting.probes import contradicts, nonlinear_variables
+from .._parts.fitting.roughness import Miss, Roughness
+from .._parts.fitting.wide_differences import wide_jacobian
 from .._parts.problem import Problem
 from .._parts.report import BUSY, ITERATED, STALLED, Lead, Model, Report
 from .._parts.state import stored
@@ -38,6 +41,12 @@ _COVARIANCE_UP_TO = 200
 _FINE_TOLERANCE = 1e-4
 # Undamped steps in a row, in `escape`.
 _MOST_STRIDES = 6
+# A step is short if it gains less than this share of f / m, as one of a standard error would.
+_CRAWL = 0.1
+# Where the model jumps about, f may hide a gain of this many times its nominal noise.
+_HIDDEN = 8.0
+# For the covariance of a model that jumps about, differences go so many standard errors each way.
+_ERRORS_SPANNED = 2.0
 # A step went as planned if it gained this share of its promise.
 AS_PLANNED = 0.25
 
@@ -89,8 +98,8 @@ class GaussNewton(Solver):
     :math:`(J^T J + \mu D^2) s = -J^T r`, where :math:`D` scales the columns of :math:`J`, and
     :math:`\mu` falls while the steps gain what they promise.
 
-    The result adds `residuals`, and `covariance`, whose diagonal holds the squared standard
-    errors of `x`. Its `fun` is the summed loss, and its `jac` the gradient of that.
+    The result adds `residuals`, the mask `at_bound`, and `covariance`, whose diagonal holds the
+    squared standard errors of `x`. Its `fun` is the summed loss, and `jac` its gradient.
 
     Parameters
     ----------
@@ -145,6 +154,8 @@ class GaussNewton(Solver):
     inner_tolerance: float = stored("inner_tolerance", 0.1)
     fresh: bool = stored("fresh", True)
     """Whether no step has been taken yet."""
+    crawls: int = stored("crawls", 0)
+    """The steps since the first that went unlike its plan, though it was short."""
 
     def __init__(self, problem: Problem, options: GaussNewtonOptions) -> None:
         super().__init__(problem, options)
@@ -172,6 +183,8 @@ class GaussNewton(Solver):
             self.point = FitPoint(self.x, self.f, self.r, terms, jacobian, self.g, self.entries)
 
     def follow(self, lead: Lead) -> None:
+        if self._is_rough and lead.overlooked and lead.f < self.f:  # jumps were not the obstacle
+            self.objective.wide.give_up(lead.f)
         self._move_to(self.objective.take_latest())
         self.fetch()
 
@@ -203,14 +216,29 @@ class GaussNewton(Solver):
         model, _, _ = self.plan()
         if self._undamped is None:
             self._undamped = model.step(self.least_damping, _FINE_TOLERANCE)
+        # Even a fresh draw of the data would gain only n / m of f.
+        hidden = min(
+            _HIDDEN * self.objective.noise(self.f), self.f * self.space.n / self.r.shape[0]
+        )
+        if self._is_rough and self._undamped.free_gain <= hidden:  # f can show no more
+            return Model(self._undamped.s * 0.0, 0.0, model.jacobian.norms**2)
         differences, flattest = self.objective.differences, 0.0
         if differences is not None and self.f > self.objective.noise(self.f):
             flattest = differences.flattest(self.objective.precision)
         return Model(self._undamped.s, self._undamped.free_gain, model.jacobian.norms**2, flattest)
 
+    @property
+    def _is_rough(self) -> bool:
+        """Whether the model has been found to jump about."""
+        return self.objective.wide.jump > 0
+
+    @property
+    def _may_jump(self) -> bool:
+        return self.matrix is not None and self.f < self.objective.wide.barred_above
+
     def contradicts_gradient(self) -> bool:
         objective = self.objective
-        return not objective.differenced and contradicts(
+        return not (objective.differenced or self._is_rough) and contradicts(
             self.problem, objective, self.point, self.peak
         )
 
@@ -219,16 +247,20 @@ class GaussNewton(Solver):
         if point.jacobian is None:
             self.pause()
             return BUSY
+        if self._spans(self._jump_behind_crawl()):
+            return BUSY
         model, step, damping = self.plan()
         noise, peak = objective.noise(point.f, model.size), space.maximum(self.peak, abs(point.x))
         if self.fresh and self._fit_amplitudes(model):
             return ITERATED
         trial, gain, ratio = self._try(model, step, damping, peak, noise)
-        as_planned = ratio > AS_PLANNED
+        as_planned, misses = ratio > AS_PLANNED, list[Miss]()
         while ratio <= 0:
             if not step.free_gain > noise + 1e-12 * point.f * self.tolerances.by_default:
                 objective.note_terms(model.size)
                 return STALLED
+            if self._spans(self._jump_at(trial, step, misses)):
+                return BUSY
             damping = next_damping(FLOATS, damping, ratio, step.curvature)
             step = model.step(damping, self.inner_tolerance)
             trial, gain, ratio = self._try(model, step, damping, peak, noise)
@@ -238,6 +270,9 @@ class GaussNewton(Solver):
         self.caution = max(self.caution / 4, 1e-3) if as_planned else min(self.caution * 16, 1.0)
         self.inner_tolerance = min(max(abs(1 - ratio), _FINE_TOLERANCE), 0.1)
         self.peak, self.fresh = peak, False
+        strained = abs(1 - ratio) > AS_PLANNED or not as_planned
+        if self.crawls or (strained and gain * point.r.shape[0] < _CRAWL * point.f):
+            self.crawls += 1
         self._move_to(trial)
         self.fetch()
         if self.matrix is None:  # planning would call the user's operator
@@ -248,6 +283,42 @@ class GaussNewton(Solver):
         objective.note_terms(model.size)
         return Report(True, False, point.x, point.f, None, gain, left, 0.0, as_planned)
 
+    def _jump_at(self, trial: FitPoint | None, step: Step, misses: list[Miss]) -> float:
+        """The length of a jump that has made trials fail, or zero. It keeps their `misses`."""
+        if not self._may_jump or trial is None:
+            return 0.0
+        around = Roughness(self.problem, self.objective, self.point)
+        if not step.promised <= self.space.n * around.scatter**2:
+            return 0.0
+        misses.append(miss := around.miss(trial))
+        if len(misses) < 2 or not miss.outlasts(misses[-2]):
+            return 0.0
+        misses.clear()
+        if self._is_rough and self.objective.wide.applies:  # a wrong `jac` must not pass for noise
+            return around.as_noise(miss.error)
+        return around.jump_towards(trial.x, trial.r)
+
+    def _jump_behind_crawl(self) -> float:
+        """Ever more seldom, look for a jump where steps crawl, as they do beside a spike."""
+        crawls = self.crawls
+        if crawls < 2 or crawls & (crawls - 1) or self._is_rough or not self._may_jump:
+            return 0.0
+        return Roughness(self.problem, self.objective, self.point).jump_nearby(crawls)
+
+    def _spans(self, jump: float) -> bool:
+        """Go over to differences that span a `jump`, if it is news."""
+        objective, point, wide = self.objective, self.point, self.objective.wide
+        if not jump > 2 * wide.jump:
+            return False
+        wide.begin(jump, point.f, point.jacobian.matrix)
+        if wide.applies:
+            objective.gradient_at(point)
+        self._move_to(objective.take_latest() if wide.applies else point)
+        if self._is_rough:  # then the failures were no fault of the steps
+            self.damping, self.scale = min(self.damping, FIRST_DAMPING), self.scale * 0.0
+        self.fetch()
+        return True
+
     def escape(self, negligible: float, stalled: bool) -> bool:
         """Try a run of undamped steps, of which only the last must lower f.
 
@@ -256,7 +327,7 @@ class GaussNewton(Solver):
         """
         space, objective, point = self.space, self.objective, self.point
         sizes = space.maximum(abs(self.x), 1e-4 * self.peak) + space.tiny
-        for _ in range(_MOST_STRIDES if stalled else 0):
+        for _ in range(_MOST_STRIDES if stalled and not self._is_rough else 0):
             model = FitModel(self.problem, point, self.scale, self.x_scale, self.caution)
             step = model.step(self.least_damping, _FINE_TOLERANCE)
             if not (
@@ -335,15 +406,40 @@ class GaussNewton(Solver):
             box = self.box
             if box is None or self.space.any(box.lower < box.upper):
                 stop = Stop(Cause.STALLED, _UNMOVED)
+        if stop.cause is Cause.CONVERGED:
+            with suppress(Stop):  # the run has succeeded, though a limit may forbid this
+                self._widen_jacobian()
         self.failed = stop.cause not in (Cause.CONVERGED, Cause.CALLBACK)
         return stop
 
+    def _widen_jacobian(self) -> None:
+        """Give the covariance slopes that hold for a standard error, if the run's do not."""
+        space, objective, point, wide = self.space, self.objective, self.point, self.objective.wide
+        if not wide.applies or self.matrix is None or point.f <= objective.noise(point.f):
+            return
+        around = Roughness(self.problem, objective, point)
+        change = _ERRORS_SPANNED * around.scatter
+        if (
+            wide.change(around.length, point.r.shape[0]) < change / 2
+            and around.misleading_move() is not None
+        ):
+            given = objective.residuals, point.x, point.r, self.matrix, change
+            if found := wide_jacobian(space, self.box, *given):
+                self.point = replace(point, jacobian=DenseJacobian(space, found[0]))
+
     def fields(self) -> dict[str, Any]:
-        objective = self.objective
+        space, objective = self.space, self.objective
         if self.r is None or (self.failed and objective.best_f < self.f):
-            r = objective.best_r  # the result shows the best point, where nothing else is known
-            return {"residuals": None if r is None else self.space.copy(r), "covariance": None}
-        return {"residuals": self.space.copy(self.r), "covariance": self._covariance(self.point)}
+            # The result shows the best point, where nothing else is known.
+            x, r, errors = objective.best_x, objective.best_r, None
+        else:
+            x, r, errors = self.x, self.r, self._covariance(self.point)
+        x = self.x if x is None else x
+        return {
+            "residuals": None if r is None else space.copy(r),
+            "covariance": errors,
+            "at_bound": x < x if self.box is None else (x == self.lower) | (x == self.upper),
+        }
 
     def _covariance(self, point: FitPoint) -> Array | None:
         space, objective, xp = self.space, self.objective, self.space.xp

@@ -8,6 +8,7 @@ from ..arrays.floats import Each, PerProblemOps
 from ..problem import Objective
 from ..state import UNSET
 from .losses import Loss, Terms
+from .wide_differences import WideDifferences
 
 # Terms that seem larger than this beside the residuals are likely an origin, such as a date.
 _MOST_CANCELLATION = 1e4
@@ -41,11 +42,15 @@ class Residuals(Objective, Protocol):
     """An objective whose value is the summed loss of the residuals, which it also hands out."""
 
     best_r: Array
+    wide: WideDifferences
 
     def use_loss(self, loss: Loss | None, scale: float) -> None: ...
 
     def evaluate(self, x: Array, base: FitPoint | None = None) -> tuple[FitPoint, float]:
         """The residuals at `x`, and how much lower f is there than at `base`."""
+
+    def residuals(self, x: Array) -> Array:
+        """Those at a point that is not offered as the best seen."""
 
     def differentiate(self, point: FitPoint) -> None:
         """Give `point` its Jacobian and gradient."""
