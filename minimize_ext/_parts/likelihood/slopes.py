@@ -16,8 +16,11 @@ def conjugate_directions(model: np.ndarray) -> np.ndarray:
     """An upper triangular matrix whose columns are conjugate, and have unit curvature."""
     if not model.size:
         return model
-    shift = np.diag(model.diagonal() * (4 * len(model) * np.finfo(float).eps))
-    return solve_triangular(np.linalg.cholesky(model + shift).T, np.eye(len(model)))
+    # Rounding can leave a model that has a flat direction slightly indefinite.
+    roots = np.sqrt(abs(model.diagonal()))
+    scaled, eye = model / np.outer(roots, roots), np.eye(len(model))
+    shift = 4 * len(model) * np.finfo(float).eps + 2 * max(-np.linalg.eigvalsh(scaled)[0], 0.0)
+    return solve_triangular(np.linalg.cholesky(scaled + shift * eye).T * roots, eye)
 
 
 def conjugate_slopes(
