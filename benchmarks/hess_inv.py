@@ -1,10 +1,10 @@
 """How well the `hess_inv` of a default solve gives standard errors, beside the SciPy namesake.
 
-    python -m benchmarks.hess_inv [--seed 1] [--methods bfgs] [-v]
+    python -m benchmarks.hess_inv [--seed 2] [--methods bfgs] [-v]
 
 The problems are logistic and Poisson regressions in 2 to 64 variables, on correlated columns. A
 fit's error is that of its median standard error, as a factor minus one. The table has the median
-and the worst over the fits. The code was tuned on the data of seed 0.
+and the worst over the fits. The code was tuned on the data of seeds 0, 1 and 100 to 102.
 """
 
 import argparse
@@ -72,7 +72,7 @@ def compare(method, with_jac, start, units, seeds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--methods", nargs="+", default=["bfgs", "lbfgsb"])
-    parser.add_argument("--seed", type=int, nargs="+", default=[1])
+    parser.add_argument("--seed", type=int, nargs="+", default=[2])
     parser.add_argument("--jac-only", action="store_true", help="ten times as quick")
     parser.add_argument("-v", action="store_true", help="print every fit's error")
     options = parser.parse_args()

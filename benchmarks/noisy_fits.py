@@ -4,7 +4,7 @@
 
 The noise is that of `solve_ivp` at its default tolerance, of rounding, or random. The right answer
 and its standard errors come from the same model without noise. A fit counts as solved within half a
-standard error of that in every variable. The code was tuned on the data of seed 0.
+standard error of that in every variable. The code was tuned on seeds 0 and 100 to 124.
 """
 
 import argparse
@@ -101,10 +101,12 @@ def main():
     parser.add_argument("-v", action="store_true", help="print every fit")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    fits, row = [], "success {:d} calls {:4} distance {:6.2f} errors off by {:8.3g}"
+    fits, is_ode = [], []
+    row = "success {:d} calls {:4} distance {:6.2f} errors off by {:8.3g}"
     for rng in map(np.random.default_rng, options.seed):
         for name, *problem in models(rng):
             fits.append(both := compare(rng, *problem))
+            is_ode.append(not name.startswith("decay"))
             if options.v:
                 print(f"{name:27}", " | ".join(row.format(*one) for one in both), flush=True)
     success, calls, distance, factor = np.transpose(fits)
@@ -115,11 +117,12 @@ def main():
             f"solved; errors within 25% in {np.sum(factor[k] < 1.25)}, off by a factor of "
             f"{np.median(factor[k]):.3g} in the median"
         )
-    ratios = (calls[0] / calls[1])[solved.all(axis=0)]
-    print(
-        f"calls over SciPy's where both solve: {geometric_mean(ratios):.2f}, at most "
-        f"{ratios.max():.2f}; within the target of 2 in {np.sum(ratios <= 2)} of {len(ratios)}"
-    )
+    for which, chosen in (("through solve_ivp", is_ode), ("where both solve", solved.all(axis=0))):
+        ratios = (calls[0] / calls[1])[chosen]
+        print(
+            f"calls over SciPy's {which}: {geometric_mean(ratios):.2f}, at most "
+            f"{ratios.max():.2f}; within the target of 2 in {np.sum(ratios <= 2)} of {len(ratios)}"
+        )
 
 
 if __name__ == "__main__":

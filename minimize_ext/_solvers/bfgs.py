@@ -16,8 +16,9 @@ from .quasi_newton import ACCURATE_UP_TO, WithInverse
 from .solver import NO_DESCENT, PRECISION_LOSS, SearchOptions, Spec, headed
 
 _WOLFE = Wolfe(c2=0.8)
-# With up to this many variables, the steps of a run go in every direction.
-_EXPLORED_UP_TO = 10
+# With up to this many variables, the steps of any run go in every direction. With up to the
+# second, those of a short run do.
+_SURE_UP_TO, _EXPLORED_UP_TO = 6, 10
 # H is suspect if most variances are this many times what its last steps alone make them.
 _INFLATED = 2.0
 
@@ -91,9 +92,7 @@ class BFGS(WithInverse):
     def __init__(self, problem: Problem, options: BFGSOptions) -> None:
         space = problem.space
         initial = options.first_inverse(space)
-        memory = (
-            2 * space.n if initial is None and _EXPLORED_UP_TO < space.n <= ACCURATE_UP_TO else 0
-        )
+        memory = 2 * space.n if initial is None and _SURE_UP_TO < space.n <= ACCURATE_UP_TO else 0
         inverse = InverseWithPairs(space, problem.box is not None, memory, initial)
         super().__init__(problem, options, inverse, options.wolfe())
 
@@ -120,7 +119,8 @@ class BFGS(WithInverse):
 
     def fields(self) -> dict[str, Any]:
         inverse, matrix = self.inverse, self.measured
-        if matrix is None and not inverse.fresh and 0 < len(inverse.recent) < inverse.memory:
+        short = not inverse.fresh and 0 < len(inverse.recent) < inverse.memory
+        if matrix is None and short and self.space.n > _EXPLORED_UP_TO:
             matrix = self._replayed()
         return {"hess_inv": inverse.to_matrix() if matrix is None else matrix}
 
