@@ -73,7 +73,9 @@ def measure_noise(
         if not each.any(coarse := coarse & wanted):
             break
         spacing = each.where(coarse, spacing * 10, spacing)
-        wider, still, *_ = _scatter(op, line, spacing, coarse)
+        wider, still, wavy, _ = _scatter(op, line, spacing, coarse)
+        # Stairs are not convex. A large scatter that is shows the wall around a flat minimum.
+        wider = each.where(wavy | (wider <= 1e-3 * scale), wider, 0.0)
         scatter, coarse = each.where(coarse, wider, scatter), coarse & still
     noisy = wanted & (scatter > rounding)
     unsure = (noisy | (wanted & rippled)) & each.negate(stepped)
