@@ -164,7 +164,7 @@ def test_raw_features_neither_freeze_the_rate_nor_pass_for_convergence(after):
     layers = nn.Linear(13, 32), *after, nn.Linear(32, 32), *after, nn.Linear(32, 3)
     result = adam(loss, nn.Sequential(*layers), data=data, epochs=150, history=True)
     assert not result.success and result.nit == 150 * 6  # it has stayed on batches
-    assert result.fun < 0.75 and np.nanmedian(result.history["learning_rate"]) > 5e-4  # chance is 1.09
+    assert result.fun < 0.75 and np.nanmedian(result.history["learning_rate"]) > 5e-4
 
 
 def test_a_loader_that_is_sorted_by_class():

@@ -197,7 +197,7 @@ class DifferencedHessian(CountedHessian):
         if scheme == "cs" and self.objective.differenced:
             raise ValueError("hess='cs' needs a `jac` that takes complex numbers.")
         self.scheme, self.as_matrix, self.chosen = scheme, as_matrix, scheme is not None
-        self.stretch = stretch
+        self.stretch = 1.0
         """The step as a multiple of the one that balances rounding and truncation."""
         self.allowed_moves = self.space.compile(allowed_moves)
         self.kernels = [compile_linear(self.space, r) for r in (weighted_square, moved, quotient)]
