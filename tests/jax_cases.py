@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.optimize
-from cases import each_method
+from cases import each_method, gradient_in
 from numpy.testing import assert_allclose
 
 from minimize_ext import adam, gauss_newton, lbfgsb, minimize
@@ -31,7 +31,7 @@ def test_every_method_takes_and_returns_jax_arrays(method):
     assert result.success and isinstance(result.x, jax.Array) and result.x.dtype == jnp.float32
     assert_allclose(result.x, TARGET, atol=1e-2)
     if method.spec.gradient and not method.spec.residuals:
-        assert isinstance(result.jac, jax.Array)
+        assert isinstance(gradient_in(result), jax.Array)
 
 
 def test_fun_is_compiled_and_not_differenced():
