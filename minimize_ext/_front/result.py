@@ -14,6 +14,8 @@ from .warn import warn
 
 SNAPSHOT = "_snapshot"
 """Where a result keeps the state of its run: an attribute, so it pickles but is not a field."""
+SCALAR_BOUNDS = "_bounds"
+"""Where a result of `minimize_scalar`, which has no snapshot, keeps its bounds."""
 
 
 def label_run(solver: Solver, constraints: Any, options: dict[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from .._run.scalar_objective import ONE, ScalarObjective
 from .._solvers.solver import STATUS
 from .inputs import as_number
 from .options import checked_tol, solver_options, warn_unknown
-from .result import print_summary
+from .result import SCALAR_BOUNDS, print_summary
 from .warn import warn
 
 SHARED_OPTIONS = ("maxiter", "maxfev", "maxtime", "disp", "tol")
@@ -49,7 +49,7 @@ def solve_scalar(
     solver = solver_type(
         objective,
         None if bracket is None else _checked_bracket(bracket),
-        None if bounds is None else _checked_bounds(bounds),
+        limits := None if bounds is None else _checked_bounds(bounds),
         **own,
     )
     try:
@@ -68,6 +68,8 @@ def solve_scalar(
         nit=objective.nit,
         nfev=objective.nfev,
     )
+    if limits is not None:
+        vars(result)[SCALAR_BOUNDS] = np.array(limits)[:, None]
     if spec.gradient:
         result.update(njev=solver.njev, nhev=solver.nhev)
     # As in SciPy, disp=1 reports only a failure.
