@@ -1,6 +1,7 @@
 """`uncertainty` gives the exact errors and intervals, or says why it cannot."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -8,9 +9,9 @@ from backends import BACKENDS, host, like, namespace
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import OptimizeWarning, brentq, minimize, minimize_scalar, rosen
 from scipy.special import expit
-from scipy.stats import chi2
+from scipy.stats import chi2, nbinom
 
-from minimize_ext import bfgs, lbfgsb, newton, uncertainty
+from minimize_ext import bfgs, bounded, lbfgsb, newton, slsqp, uncertainty
 
 derivatives = pytest.mark.parametrize("given", [(), ("jac",), ("jac", "hess")], ids=len)
 needs_torch = pytest.mark.skipif("torch" not in BACKENDS, reason="needs PyTorch")
@@ -247,6 +248,7 @@ def test_bounds_that_only_the_profile_meets_and_a_fixed_variable():
     found = uncertainty(recorded(MODEL.fun, points), X, bounds=bounds)
     assert found.valid
     assert found.std[3] == 0
+    assert found.at_bound.tolist() == [False, False, False, True]
     assert found.interval(1) == bounds[1]
     assert found.interval(3) == bounds[3]
     for end in found.interval(0):
@@ -301,6 +303,155 @@ def test_an_interval_that_ends_with_the_domain_says_so():
     found = uncertainty(lambda p: (p[0] - 1) ** 2 / 2 if p[0] > 0 else np.nan, [1])
     with pytest.warns(OptimizeWarning, match="lower limit of x.0. is where `fun` stops"):
         assert found.interval(0) == pytest.approx((0, 2.95996), abs=1e-4)
+
+
+@pytest.mark.parametrize("with_jac", [False, True])
+@pytest.mark.parametrize("bounds", [None, [FREE, (0, None)]])
+def test_a_profile_leaves_a_point_of_symmetry_that_has_become_a_saddle(bounds, with_jac):
+    errors = np.random.default_rng(3).uniform(0.1, 0.5, 9)
+    effects = np.random.default_rng(2).normal(1, errors)
+
+    def fun(p):
+        variances = errors**2 + p[1] ** 2
+        return np.sum(np.log(variances) + (effects - p[0]) ** 2 / variances) / 2
+
+    def jac(p):
+        weights, misses = 1 / (errors**2 + p[1] ** 2), p[0] - effects
+        return np.array([weights @ misses, p[1] * weights @ (1 - weights * misses**2)])
+
+    x = [np.average(effects, weights=errors**-2), 0]
+    found = uncertainty(fun, x, jac=jac if with_jac else None, bounds=bounds)
+    for end in found.interval(0):
+        exact = minimize_scalar(lambda tau, end=end: fun([end, tau]), bounds=(0, 1)).fun - fun(x)
+        assert exact == pytest.approx(RISE, rel=2e-3)
+        assert found.profile(0, end) == pytest.approx(exact, rel=2e-3)
+
+
+@pytest.mark.parametrize("seed", [3, 5, 8])
+def test_the_limit_of_an_estimate_that_has_run_off(seed):
+    doses = np.linspace(0.1, 2, 10)
+    rates = 10 * doses / (6 + doses) + np.random.default_rng(seed).normal(0, 0.3, 10)
+
+    def fun(p):
+        return np.sum((rates - p[0] * doses / (p[1] + doses)) ** 2) / 0.18
+
+    def rise(half):
+        shape = doses / (half + doses)
+        return fun([shape @ rates / (shape @ shape), half]) - fit.fun
+
+    fit = lbfgsb(fun, [10, 4], bounds=(0, None))
+    found = uncertainty(fun, fit)
+    assert fit.x[1] > 1e6
+    assert found.interval(1) == pytest.approx(
+        (brentq(lambda v: rise(v) - RISE, 1, 99), np.inf), 1e-3
+    )
+    assert_allclose(found.profile(1, [10, 100]), [rise(10), rise(100)], atol=1e-3)
+
+
+def test_an_estimate_that_has_run_off_is_not_on_the_bound_behind_it():
+    counts = np.random.default_rng(1).negative_binomial(15, 15 / 19, 80)
+
+    def fun(p):
+        return -nbinom.logpmf(counts, p[1], p[1] / (p[1] + p[0])).sum()
+
+    x = [counts.mean(), 2e6]
+    found = uncertainty(fun, x, bounds=(1e-6, None))
+    assert not found.valid
+    assert not found.at_bound.any()
+    with warnings.catch_warnings(action="ignore"):  # beyond 1e12, `logpmf` is all rounding
+        low, _ = found.interval(1)
+    assert fun([x[0], low]) - fun(x) == pytest.approx(RISE, rel=2e-3)
+
+
+def test_a_profile_that_levels_off_has_an_infinite_limit():
+    counts = np.random.default_rng(3).negative_binomial(15, 15 / 19, 80)
+
+    def fun(p):
+        return -nbinom.logpmf(counts, p[1], p[1] / (p[1] + p[0])).sum()
+
+    assert uncertainty(fun, lbfgsb(fun, [4, 5], bounds=(1e-6, None))).interval(1)[1] == np.inf
+    low, high = uncertainty(lambda p: 6 * (p[0] * p[1] - 3) ** 2, [1, 3]).interval(0)
+    assert low < 1e-6
+    assert high == np.inf
+
+
+@pytest.mark.parametrize("edge", np.linspace(1, 1.7, 4))
+def test_an_edge_is_found_where_x_has_few_digits_to_spare(edge):
+    date, calls = 2459000.5, []
+
+    def fun(p):
+        calls.append(1)
+        assert len(calls) < 1000
+        return ((p[0] - date) / 1e-4) ** 2 / 2 if p[0] < date + edge * 1e-4 else np.inf
+
+    found = uncertainty(fun, [date])
+    with pytest.warns(OptimizeWarning, match="stops being finite"):
+        assert found.interval(0)[1] - date == pytest.approx(edge * 1e-4, rel=1e-3)
+    with pytest.warns(OptimizeWarning, match="is NaN where"):
+        assert np.isnan(found.profile(0, date + 1e-3))
+
+
+@pytest.mark.parametrize("sigma", [1.08, 1.12, 1.16])
+def test_a_point_off_the_minimum_has_the_errors_that_hold_there(sigma):
+    found = uncertainty(lambda p: 50 * np.log(p[1]) + 25 * (1 + p[0] ** 2) / p[1] ** 2, [0, sigma])
+    assert "not at a minimum" in found.message
+    assert "determine" not in found.message
+    assert_allclose(found.std**-2, [50 / sigma**2, 150 / sigma**4 - 50 / sigma**2], rtol=2e-3)
+
+
+@pytest.mark.parametrize("rest", [lambda p: 0, lambda p: p[1] ** 2, lambda p: (p[0] * p[1]) ** 2])
+def test_a_saddle_that_no_axis_shows(rest):
+    found = uncertainty(lambda p: rest(p) - p[0] * p[1] + p[2] ** 2 / 2, [0, 0, 0])
+    assert "curves downwards along x[0] and x[1]." in found.message
+    assert "determine" not in found.message
+    assert_allclose(found.std, [np.nan, np.nan, 1], rtol=1e-3)
+
+
+def test_a_variable_that_is_zero_but_for_rounding():
+    assert_allclose(uncertainty(lambda p: p @ p / 2 + 1, [1e-50, 0]).std, 1, rtol=1e-3)
+
+
+@pytest.mark.parametrize("kept", [[0, 0, 0, 0], [1, 1, 0, 1]])
+def test_a_gradient_that_leaves_variables_out(kept):
+    found = uncertainty(MODEL.fun, X, jac=lambda p: MODEL.jac(p) * kept)
+    assert "gradient disagrees" in found.message
+    assert_allclose(found.std, STD, rtol=1e-3)
+
+
+def test_a_minimum_at_the_edge_of_the_domain_is_named():
+    found = uncertainty(lambda p: 50 * np.log(p[0]) if p[0] >= 2 else np.inf, [2])
+    assert "Give that edge as a bound" in found.message
+    assert "noise" not in found.message
+
+
+@pytest.mark.parametrize("l1", [0.01, [0.01, 0, 0.01]])
+def test_results_with_l1_and_of_one_variable_bring_their_bounds(l1):
+    def fun(p):
+        return np.sum((p - 0.5) ** 2) / 2
+
+    limits = [(0, 5), (-1, 2), (-np.inf, -1)]
+    found = uncertainty(fun, lbfgsb(fun, [1, 1, -2], bounds=limits, l1=l1))
+    assert [*map(found.bounds, range(3))] == limits
+    result = minimize_scalar(fun, bounds=(0, 5), method=bounded)
+    assert uncertainty(fun, result).interval(0) == pytest.approx((0, 2.46), abs=1e-3)
+
+
+def test_the_result_of_a_constrained_run_is_not_valid():
+    def fun(p):
+        return np.sum((p - [0.02, 0]) ** 2) / 2
+
+    found = uncertainty(fun, slsqp(fun, [1, 1], constraints={"type": "eq", "fun": np.diff}))
+    assert not found.valid
+    assert "had constraints" in found.message
+    with pytest.warns(OptimizeWarning, match="had constraints"):
+        found.interval(0)
+
+
+def test_names_that_differ_only_in_punctuation():
+    found = uncertainty(lambda p: p["a b"] ** 2 + p["a.b"] ** 2, {"a b": 0.0, "a.b": 0.0})
+    assert [*map(found.index, ["a b", "a.b", ("a.b",), *found.names])] == [0, 1, 1, 0, 1]
+    with pytest.raises(KeyError, match="could be any of"):
+        found.index("a, b")
 
 
 def test_forms_and_names():

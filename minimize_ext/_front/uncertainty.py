@@ -14,17 +14,21 @@ from scipy.special import ndtri
 from .._parts import checks
 from .._parts.arrays import to_numpy
 from .._parts.hessians.curvature import require_dense
-from .._parts.likelihood.estimate import NEAR, Estimate, Flaw, estimate
-from .._parts.likelihood.likelihood import Likelihood
+from .._parts.likelihood.estimate import Estimate, Flaw, estimate
+from .._parts.likelihood.likelihood import ABOVE_NOISE, NEAR, Likelihood
 from .._parts.likelihood.profile import End, Profile
 from .._solvers.solver import Spec
 from .functions import Functions
 from .point import Point, examine
-from .result import SNAPSHOT
+from .result import SCALAR_BOUNDS, SNAPSHOT
 from .warn import warn
 
 _SPEC = Spec("uncertainty", hessian="matrix")
 _VALID = "The point is a minimum, and its curvature is well determined."
+_CONSTRAINED = (
+    "The run had constraints, which these errors and intervals ignore. If none holds the point, "
+    "pass the result's `x`. Otherwise use them to eliminate variables from `fun`."
+)
 # A note for the table, and a message.
 _FLAWS = {
     Flaw.NOT_STATIONARY: (
@@ -66,6 +70,11 @@ _FLAWS = {
         "There is no standard error for {}, on a bound; the others take that as fixed. Use "
         "`interval`, which does not.",
     ),
+    Flaw.AT_EDGE: (
+        "at an edge",
+        "`fun` stops being finite right beside the point, along {}. Give that edge as a bound.",
+    ),
+    Flaw.CONSTRAINED: ("constrained", _CONSTRAINED),
 }
 _LOWER = (
     "The point is not the lowest minimum: the profile of {} found one where f is lower by {:.3g}. "
@@ -76,6 +85,10 @@ _ENDS = {
     End.FAILED: "The {} limit of {} was not found, as f could not be minimised over the other "
     "variables. It may be noisy or have kinks there.",
 }
+_LOST = (
+    "The profile of {} is NaN where f is not finite, or could not be minimised over the other "
+    "variables."
+)
 _MOST_NAMED, _MOST_ROWS = 6, 60
 
 
@@ -134,7 +147,10 @@ class Uncertainty:
         lower, upper = self.bounds(k)
         if not ((lower <= points) & (points <= upper) & np.isfinite(points)).all():
             raise ValueError(f"`values` must be finite, and within the bounds of {self.names[k]}.")
-        return self._follow(k, lambda profile: profile.rises(points.ravel())).reshape(points.shape)
+        rises = self._follow(k, lambda profile: profile.rises(points.ravel()))
+        if np.isnan(rises).any():
+            warn(_LOST.format(self.names[k]), OptimizeWarning)
+        return rises.reshape(points.shape)
 
     def bounds(self, variable: Any) -> tuple[float, float]:
         """Those that hold for `variable`."""
@@ -150,10 +166,17 @@ class Uncertainty:
             return int(variable) % count
         if not isinstance(variable, str | tuple):
             raise TypeError(f"A variable is given by its index or name, not by {variable!r}.")
-        wanted, known = _keys(str(variable)), [*map(_keys, self.names)]
+        path = variable if isinstance(variable, tuple) else (variable,)
+        for name in (variable, "x" + "".join(f"[{key!r}]" for key in path)):
+            if name in self.names:
+                return self.names.index(name)
+        wanted = _keys(str(variable))
         for keys in (["x", *wanted], wanted):
-            if keys in known:
-                return known.index(keys)
+            matches = [name for name in self.names if _keys(name) == keys]
+            if len(matches) > 1:
+                raise KeyError(f"{variable!r} could be any of {_listed(matches)}.")
+            if matches:
+                return self.names.index(matches[0])
         raise KeyError(f"{variable!r} is not one of the variables: {_listed(self.names)}.")
 
     def _problem(self) -> tuple[Point, Likelihood]:
@@ -163,10 +186,12 @@ class Uncertainty:
 
     def _follow(self, k: int, walk: Callable[[Profile], Any]) -> Any:
         point, likelihood = self._problem()
+        if Flaw.CONSTRAINED in self._estimate.flaws:
+            warn(_CONSTRAINED, OptimizeWarning)
         with point.active():
             profile = Profile(likelihood, self._estimate, k)
             found, (x, rise) = walk(profile), profile.lowest
-            is_lower = rise < -((2 * NEAR) ** 2) - 4 * likelihood.noise
+            is_lower = rise < -((2 * NEAR) ** 2) - ABOVE_NOISE * likelihood.noise
             if is_lower and rise < self._lowest:
                 self.lower_point, self._lowest = point.in_form(likelihood.space.asarray(x)), rise
         if is_lower:
@@ -236,11 +261,12 @@ def uncertainty(
         ``at_bound``, ``names`` and ``estimates``, and the methods ``interval`` and ``profile``.
     """
     weight = 0.5 if checks.switch("chi_square", chi_square) else 1.0
+    constrained = False
     if isinstance(x, OptimizeResult):
+        constrained = bool(vars(x).get(SNAPSHOT, {}).get("n_constraints"))
         x, bounds = x["x"], _bounds_of(x) if bounds is None else bounds
-    return examine(
-        partial(_measure, weight), _SPEC, Functions(fun, jac, hess, None), x, args, bounds
-    )
+    functions = Functions(fun, jac, hess, None)
+    return examine(partial(_measure, weight, constrained), _SPEC, functions, x, args, bounds)
 
 
 def root_of_level(level: float) -> float:
@@ -251,18 +277,25 @@ def root_of_level(level: float) -> float:
 
 
 def _bounds_of(result: OptimizeResult) -> Bounds | None:
-    """Those of the run, if it was this package's. With `l1`, they bound other variables."""
+    """Those of the run, if it was this package's."""
     run = vars(result).get(SNAPSHOT, {})
-    if run.get("bounds") is None or run["options"].get("l1") is not None:
+    if (limits := run.get("bounds", vars(result).get(SCALAR_BOUNDS))) is None:
         return None
-    return Bounds(*map(to_numpy, run["bounds"]))
+    lower, upper = map(to_numpy, limits)
+    if run.get("method") == "lbfgsb" and (n := result.hess_inv.shape[0]) < run["n"]:
+        # With `l1`, the run had twice the variables: p and q in x = p - q.
+        lower, upper = lower[:n] - upper[n:], upper[:n] - lower[n:]
+    return Bounds(lower, upper)
 
 
-def _measure(weight: float, point: Point) -> Uncertainty:
+def _measure(weight: float, constrained: bool, point: Point) -> Uncertainty:
     space = point.problem.space
     require_dense(space)
     likelihood = Likelihood(point.problem, point.x, weight)
     found = estimate(likelihood)
+    fixed = likelihood.lower == likelihood.upper
+    if constrained:
+        found.flaws[Flaw.CONSTRAINED] = ~fixed
     names = [*map(point.name, range(space.n))]
     reasons = [
         _FLAWS[flaw][1].format(_listed(np.array(names)[blamed].tolist()), distance=found.distance)
@@ -272,16 +305,16 @@ def _measure(weight: float, point: Point) -> Uncertainty:
     correlation = np.clip(found.covariance / np.outer(std, std), -1, 1)
     correlation[np.diag_indices(space.n)] = std / std
     return Uncertainty(
-        point.in_form(space.asarray(std)),
-        point.for_user(space.asarray(found.covariance.copy())),
-        point.for_user(space.asarray(correlation)),
-        not reasons,
-        " ".join(reasons) or _VALID,
-        point.for_user(space.asarray(found.on_bound * 1.0) > 0),
-        names,
-        likelihood.x.copy(),
-        found,
-        (point, likelihood),
+        std=point.in_form(space.asarray(std)),
+        covariance=point.for_user(space.asarray(found.covariance.copy())),
+        correlation=point.for_user(space.asarray(correlation)),
+        valid=not reasons,
+        message=" ".join(reasons) or _VALID,
+        at_bound=point.for_user(space.asarray((found.on_bound | fixed) * 1.0) > 0),
+        names=names,
+        estimates=likelihood.x.copy(),
+        _estimate=found,
+        _source=(point, likelihood),
     )
 
 

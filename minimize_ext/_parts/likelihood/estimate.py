@@ -1,17 +1,18 @@
 """The covariance of an estimate, and the reasons not to trust it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import product
 from math import inf, nan
 
 import numpy as np
 
 from ..measure.scales import Axes
-from .information import Information, Principal
-from .likelihood import Likelihood, Noisier
+from .information import HessianNotFinite, Information, Principal
+from .likelihood import ABOVE_NOISE, NEAR, Likelihood, Noisier
+from .prober import REACH
 
-# Up to this many standard errors from the minimum, a point counts as being there.
-NEAR = 0.05
 # A curvature is trusted up to this relative error, which is 5% of a standard error.
 _TRUSTED = 0.1
 # One that changes by more than this share on the way to the minimum is likely to vanish there.
@@ -21,8 +22,8 @@ _ERRATIC = 1.5
 # A variable counts as on a bound within this many standard errors, or where the curvature over the
 # room that is left would be below so many times the noise.
 _TOUCHING, _CLEAR_OF_NOISE = 1e-3, 30.0
-# Noise above this is the likelier cause of a vague curvature, unless that is itself below this.
-_LOUD = 1e-3
+# Noise above this is the likelier cause of an imprecise curvature, unless that is below it too.
+_SIZEABLE = 1e-3
 # From this many variables, measuring the noise adds too little to be put off until it shows.
 _NOISE_FIRST_FROM = 8
 # A smaller share of a flat direction's squared length may be that direction's own error.
@@ -42,6 +43,8 @@ class Flaw(Enum):
     WRONG_GRADIENT = auto()
     WRONG_HESSIAN = auto()
     ON_BOUND = auto()
+    AT_EDGE = auto()
+    CONSTRAINED = auto()
 
 
 @dataclass(slots=True)
@@ -65,14 +68,26 @@ def estimate(likelihood: Likelihood) -> Estimate:
         return _estimate(likelihood)
 
 
+def local_model(likelihood: Likelihood, x: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The `model` and its `units` at another point, if they can be measured there."""
+    with suppress(HessianNotFinite), likelihood.about(x) as there:
+        found = estimate(there)
+        if np.isfinite(found.model).all() and (found.units > 0).all():
+            return found.model, found.units
+    return None
+
+
 def _estimate(likelihood: Likelihood) -> Estimate:
     axes = likelihood.axes()
     found, free = _classify(likelihood, axes)
     if len(free) >= _NOISE_FIRST_FROM:
         likelihood.check_noise()
+    inert = np.flatnonzero(found.flaws[Flaw.UNDETERMINED])
     if free.size:
         information = Information(likelihood, axes, free)
         _add_free(found, information, information.principal())
+    _add_saddles(found, likelihood, inert, free)
+    _add_edges(found, likelihood)
     found.flaws = {flaw: blamed for flaw, blamed in found.flaws.items() if blamed.any()}
     if found.flaws:
         likelihood.check_noise()
@@ -82,31 +97,59 @@ def _estimate(likelihood: Likelihood) -> Estimate:
 def _classify(likelihood: Likelihood, axes: Axes) -> tuple[Estimate, np.ndarray]:
     """What the axes alone show, and the variables that are left for the Hessian."""
     x, noise = likelihood.x, likelihood.noise
-    offsets, changes, slopes, curvatures = map(np.asarray, axes)
+    offsets, _, slopes, curvatures = map(np.asarray, axes)
     down, up = x - likelihood.lower, likelihood.upper - x
     room, ahead = np.minimum(down, up), np.where(slopes > 0, down, up)
     movable = (offsets != 0) | np.isnan(slopes)
-    felt = abs(changes) + abs(curvatures) * offsets**2 > 4 * noise
+    resolved = likelihood.resolves(axes)
     sizes = np.maximum(abs(curvatures), noise / offsets**2)
     # Many methods end just short of a bound that the slope presses against.
-    pressed = (ahead * sizes < abs(slopes)) & (ahead * abs(slopes) < NEAR**2 + noise)
-    cramped = sizes * room**2 < max(_TOUCHING**2, _CLEAR_OF_NOISE * noise)
-    on_bound = movable & ((room == 0) | (felt & (pressed | cramped)))
-    distances = np.where(on_bound & felt & ~pressed, abs(slopes) / np.sqrt(sizes), 0.0)
+    active = (ahead * sizes < abs(slopes)) & (ahead * abs(slopes) < NEAR**2 + noise)
+    lacks_room = sizes * room**2 < max(_TOUCHING**2, _CLEAR_OF_NOISE * noise)
+    on_bound = movable & ((room == 0) | (resolved & (active | lacks_room)))
+    for i in np.flatnonzero(on_bound & (room > 0)):  # f may be flat here, but steepen on the way
+        moved = x.copy()
+        moved[i] = likelihood.lower[i] if down[i] < up[i] else likelihood.upper[i]
+        on_bound[i] = not _CLEAR_OF_NOISE * noise + NEAR < likelihood.at(moved).rise < inf
+    distances = np.where(on_bound & resolved & ~active, abs(slopes) / np.sqrt(sizes), 0.0)
 
     flaws = {flaw: np.zeros(len(x), bool) for flaw in Flaw}
-    flaws[Flaw.ON_BOUND], flaws[Flaw.NOT_STATIONARY] = on_bound, distances > _slack(likelihood)
+    flaws[Flaw.ON_BOUND], flaws[Flaw.NOT_STATIONARY] = on_bound, distances > likelihood.slack
     flaws[Flaw.NOISY] = broken = movable & ~on_bound & ~np.isfinite(slopes + curvatures)
-    flaws[Flaw.UNDETERMINED] = idle = movable & ~(on_bound | broken | felt)
+    flaws[Flaw.UNDETERMINED] = idle = movable & ~(on_bound | broken | resolved)
     variances = np.where(on_bound | broken, nan, np.where(idle, inf, 0.0))
-    units = np.where(felt & ~broken, 1 / np.sqrt(sizes), np.maximum(abs(x), 1.0))
+    units = np.where(resolved & ~broken, 1 / np.sqrt(sizes), np.maximum(abs(x), 1.0))
     found = Estimate(np.diag(variances), on_bound, flaws, distances.max(), units, np.eye(len(x)))
     return found, np.flatnonzero(movable & ~(on_bound | broken | idle))
 
 
-def _slack(likelihood: Likelihood) -> float:
-    """Noise hides a minimum that is lower by no more than itself."""
-    return NEAR + (2 * likelihood.noise) ** 0.5
+def _add_saddles(
+    found: Estimate, likelihood: Likelihood, inert: np.ndarray, free: np.ndarray
+) -> None:
+    """A variable that has no effect on its own, but has a mixed derivative, is at a saddle."""
+    steps, saddle = np.diag(REACH * found.units), np.zeros(len(found.units), bool)
+
+    def mixed(u: np.ndarray, v: np.ndarray) -> float:
+        corners = product((1, -1), repeat=2)
+        return sum(a * b * likelihood.at(likelihood.x + a * u + b * v).rise for a, b in corners)
+
+    for i in inert:
+        for j in (*inert[inert > i], *free):
+            if ABOVE_NOISE**2 * likelihood.noise < abs(whole := mixed(steps[i], steps[j])) < inf:
+                # What lies beyond a plateau would not scale as a second derivative does.
+                half = mixed(steps[i] / 2, steps[j] / 2)
+                saddle[[i, j]] |= abs(4 * half - whole) < _FADING * abs(whole)
+    found.flaws[Flaw.CONCAVE] |= saddle
+    found.flaws[Flaw.UNDETERMINED] &= ~saddle
+    found.covariance[np.outer(saddle, saddle)] = nan
+
+
+def _add_edges(found: Estimate, likelihood: Likelihood) -> None:
+    """Where f stops being finite right beside x, that and not noise has spoilt the differences."""
+    steps = np.diag(_TOUCHING * found.units)
+    for i in np.flatnonzero(found.flaws[Flaw.NOISY]):
+        if any(likelihood.at(likelihood.x + side * steps[i]).rise == inf for side in (1, -1)):
+            found.flaws[Flaw.NOISY][i], found.flaws[Flaw.AT_EDGE][i] = False, True
 
 
 class _Directions:
@@ -114,19 +157,19 @@ class _Directions:
 
     def __init__(self, principal: Principal, likelihood: Likelihood) -> None:
         sizes, drifts = abs(principal.curvatures), principal.drifts
-        self.vague = ~(principal.errors < _TRUSTED * sizes)
-        unknown, firm = self.vague | ~(drifts < _FADING * sizes), sizes > _LOUD
+        self.imprecise = ~(principal.errors < _TRUSTED * sizes)
+        unknown, sizeable = self.imprecise | ~(drifts < _FADING * sizes), sizes > _SIZEABLE
         erratic = principal.rough | (drifts > _ERRATIC * sizes)
-        loud = likelihood.noise > _LOUD or (firm & erratic & unknown).any()
-        self.noisy = unknown & (principal.rough | (firm & loud))
+        is_noisy = likelihood.noise > _SIZEABLE or (sizeable & erratic & unknown).any()
+        self.noisy = unknown & (principal.rough | (sizeable & is_noisy))
         self.flat = unknown & ~self.noisy
         self.concave = ~unknown & (principal.curvatures < 0)
         self.usable = ~self.flat & (principal.curvatures > 0)
         self.unsteady = ~unknown & (drifts > _TRUSTED * sizes)
-        self.miscurved = ~unknown & (abs(principal.misses) > _TRUSTED * sizes)
+        self.wrong_curvature = ~unknown & (abs(principal.misses) > _TRUSTED * sizes)
         errors = abs(principal.slopes - principal.given_slopes) / np.sqrt(sizes)
-        self.missloped = ~unknown & firm & ~(errors <= _slack(likelihood))
-        self.firm = firm
+        self.wrong_slope = ~unknown & sizeable & ~(errors <= likelihood.slack)
+        self.sizeable = sizeable
 
 
 def _add_free(found: Estimate, information: Information, principal: Principal) -> None:
@@ -144,20 +187,20 @@ def _add_free(found: Estimate, information: Information, principal: Principal) -
         return np.any(shares[chosen] > least[:, None], axis=0)
 
     # Differences of a right gradient may well miss the curvature of a flat direction.
-    wrong = kinds.missloped | (kinds.miscurved & kinds.firm & (not information.exact))
+    wrong = kinds.wrong_slope | (kinds.wrong_curvature & kinds.sizeable & (not information.exact))
     blame(Flaw.WRONG_GRADIENT, wrong @ shares)
-    blame(Flaw.WRONG_HESSIAN, (kinds.miscurved & information.exact) @ shares)
+    blame(Flaw.WRONG_HESSIAN, (kinds.wrong_curvature & information.exact) @ shares)
     blame(Flaw.CONCAVE, kinds.concave @ shares)
     blame(Flaw.NOISY, kinds.noisy @ shares)
     found.flaws[Flaw.UNDETERMINED][free] = unknown = involved(kinds.flat)
     likelihood.has_gradient &= not wrong.any()
 
     # Where the curvature is lost in its error, a slope still shows the least that can be gained.
-    limits = np.maximum(sizes, np.where(kinds.vague, principal.errors, 0.0))
+    limits = np.maximum(sizes, np.where(kinds.imprecise, principal.errors, 0.0))
     slopes = principal.given_slopes if likelihood.has_gradient else principal.slopes
     distances = np.where(kinds.noisy, 0.0, slopes / np.sqrt(limits))
     found.distance = max(found.distance, distance := float(np.linalg.norm(distances)))
-    if distance > _slack(likelihood):
+    if distance > likelihood.slack:
         step = distances / np.sqrt(limits) @ directions
         blame(Flaw.NOT_STATIONARY, step**2 / (1 / limits @ shares))
     else:
@@ -165,8 +208,8 @@ def _add_free(found: Estimate, information: Information, principal: Principal) -
 
     basis, block = directions[kinds.usable], np.ix_(free, free)
     covariance = basis.T @ _inverse(basis @ information.matrix @ basis.T) @ basis
-    senseless = involved(~(kinds.usable | kinds.flat))
-    covariance[np.outer(senseless, senseless)], covariance[np.outer(unknown, unknown)] = nan, inf
+    undefined = involved(~(kinds.usable | kinds.flat))
+    covariance[np.outer(undefined, undefined)], covariance[np.outer(unknown, unknown)] = nan, inf
     found.covariance[block] = (covariance + covariance.T) / 2 * np.outer(units, units)
     stand_ins = np.where(kinds.usable, sizes, np.clip(np.nan_to_num(limits), _FLATTEST, 1.0))
     found.units[free], found.model[block] = units, directions.T * stand_ins @ directions

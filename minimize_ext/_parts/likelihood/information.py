@@ -9,12 +9,15 @@ whatever they contradict is measured again in those directions.
 from dataclasses import dataclass
 from itertools import combinations
 from math import inf, isfinite
+from typing import Any
 
 import numpy as np
 
+from ..arrays import Array, NumPySpace
 from ..measure.scales import Axes
 from .likelihood import Likelihood
 from .prober import ACCURACY, LONGEST_REACH, REACH, Check, Prober
+from .second_differences import hessian_from_values
 
 # A forward difference balances noise and truncation where f curves by this many times its noise.
 _FORWARD_RISE = 6e4
@@ -22,6 +25,16 @@ _FORWARD_RISE = 6e4
 _MOST_ROUNDS = 5
 # Directions that correlate by this much were no principal ones, and are chosen again.
 _ASKEW = 0.3
+# A curvature that is off by this factor is no guide to the length of a step.
+_FAR_OFF = 10.0
+# A check covers the way to the minimum if it is this many times as long.
+_COVERING = 4.0
+# Derivatives get a second look where the values leave this relative error in a curvature.
+_IMPRECISE = 10 * ACCURACY
+
+
+class HessianNotFinite(ValueError):
+    """The user's is not, or that from automatic differentiation."""
 
 
 @dataclass(slots=True)
@@ -55,14 +68,19 @@ class Information(Prober):
         self.derived = self.exact or likelihood.has_gradient
         """Whether the matrix comes from derivatives, and so may be better than the values."""
         self.slopes = slopes * self.units
-        if self.derived:
-            self.matrix = self._from_derivatives(likelihood.x)
+        self.given = self._from_derivatives(likelihood.x) if self.derived else None
+        diagonal = curvatures * self.units**2
+        if self.given is not None and not self.exact:  # a gradient may leave a variable out
+            missed = _FAR_OFF * abs(self.given.diagonal()) < abs(diagonal)
+            self.derived = not (missed & (rises > _FAR_OFF**2 * likelihood.noise)).any()
+        if self.given is not None and self.derived:
+            self.matrix = self.given.copy()
         else:
-            self._fill_from_values(offsets / self.units, changes, curvatures * self.units**2)
+            self._fill_from_values(offsets / self.units, changes, diagonal)
         if self.exact:
             self.precision = likelihood.space.eps
             if not np.isfinite(self.matrix).all():
-                raise ValueError("The Hessian is not finite at `x`.")
+                raise HessianNotFinite("The Hessian is not finite at `x`.")
         self.matrix[~np.isfinite(self.matrix)] = 0.0  # the checks will find what belongs there
 
     def _from_derivatives(self, x: np.ndarray, again: bool = False) -> np.ndarray:
@@ -73,12 +91,8 @@ class Information(Prober):
         self, lengths: np.ndarray, rises: np.ndarray, diagonal: np.ndarray
     ) -> None:
         """Mixed derivatives are forward differences, which add one call each to the axes' own."""
-        likelihood, x, free, axes = (
-            self.likelihood,
-            self.likelihood.x,
-            self.free,
-            np.eye(len(rises)),
-        )
+        likelihood, x, free = self.likelihood, self.likelihood.x, self.free
+        axes = np.eye(len(free))
         # One poor step would spoil a whole row, and so every principal direction.
         ideal = min((_FORWARD_RISE * likelihood.noise) ** 0.5, self.reach)
         matters = len(free) > 2 or ideal == self.reach
@@ -88,15 +102,19 @@ class Information(Prober):
                 second = ahead.rise + likelihood.at(2 * x - ahead.x).rise
                 if isfinite(second) and (length := (ahead.x - x)[free[i]] / self.units[i]):
                     lengths[i], rises[i], diagonal[i] = length, ahead.rise, second / length**2
-        self.matrix = matrix = np.diag(diagonal)
-        for i, j in combinations(range(len(free)), 2):
-            both = likelihood.at(x + self.move((axes[i] + axes[j]) * lengths)).rise
-            matrix[i, j] = matrix[j, i] = (both - rises[i] - rises[j]) / (lengths[i] * lengths[j])
+
+        def sweep(start: Array, moved: Array, wanted: Any) -> Array:
+            values = np.zeros(len(free))
+            for i in np.flatnonzero(wanted):
+                values[i] = likelihood.at(x + self.move(start + axes[i] * moved)).rise
+            return host.asarray(values)
+
+        host, found = NumPySpace(lengths), Axes(lengths, rises, self.slopes, diagonal)
+        self.matrix = np.asarray(hessian_from_values(host, sweep, host.zeros(host.n), 0.0, found))
         self.entry_error = likelihood.noise / 4 * float(np.mean(lengths**-2.0))
 
     def principal(self) -> Principal:
         """Check and correct the matrix until its eigenvectors stay as they are."""
-        given = self.matrix.copy() if self.derived else self.matrix
         for _ in range(_MOST_ROUNDS):
             curvatures, vectors = np.linalg.eigh(self.matrix)
             directions = vectors.T
@@ -109,6 +127,9 @@ class Information(Prober):
         # The axes' slopes are the finer ones, unless they were too coarse for a flat direction.
         measured = (~confirmed | (self.reach > REACH)) & np.isfinite(slopes)
         slopes = np.where(measured, slopes, directions @ self.slopes)
+        given = (
+            self.matrix if self.given is None else np.where(np.isfinite(self.given), self.given, 0)
+        )
         misses = curvatures + excesses - _along(directions, given)
         found = Principal(
             directions,
@@ -147,7 +168,9 @@ class Information(Prober):
         shares = correction / np.sqrt(np.outer(sizes, sizes))
         np.fill_diagonal(shares, 0.0)
         # A direction that is far flatter than it seemed was probed over too short a step.
-        short = (noises > ACCURACY * sizes) & (10 * sizes < np.maximum(abs(curvatures), doubts))
+        short = (noises > ACCURACY * sizes) & (
+            _FAR_OFF * sizes < np.maximum(abs(curvatures), doubts)
+        )
         return bool(np.linalg.norm(shares) < _ASKEW and not short.any())
 
     def _compare_at_minimum(self, found: Principal, lengths: np.ndarray) -> None:
@@ -159,17 +182,20 @@ class Information(Prober):
         sizes = np.maximum(abs(found.curvatures), self.floor)
         steps = np.where(found.errors < sizes, -found.given_slopes / sizes, 0.0)
         distance = np.linalg.norm(steps * np.sqrt(sizes))
-        short = lengths * np.sqrt(sizes) < 4 * distance
-        vague = found.errors > 10 * ACCURACY * sizes
+        short = lengths * np.sqrt(sizes) < _COVERING * distance
+        imprecise = found.errors > _IMPRECISE * sizes
         if not distance < LONGEST_REACH:  # plainly no minimum
             return
+        # Further off, any curvature changes on the way, and that says nothing of the minimum.
+        is_near = distance <= self.likelihood.slack
         shift = steps @ found.directions
-        if self.derived and (short | vague).any():
+        if self.derived and (short | imprecise).any():
             there = self._from_derivatives(self.likelihood.x + self.move(shift), again=True)
             change = _along(found.directions, there - self.matrix)
-            found.drifts = np.where(np.isfinite(change), abs(change), inf)
+            if is_near:
+                found.drifts = np.where(np.isfinite(change), abs(change), inf)
             found.errors = np.where(found.rough, found.errors, self.floor)
-        elif not self.derived:
+        elif is_near and not self.derived:
             for k in np.flatnonzero(short):
                 probe = self.probe(found.directions[k], lengths[k], shift)
                 found.drifts[k] = max(abs(probe.excess) - probe.noise, 0.0)

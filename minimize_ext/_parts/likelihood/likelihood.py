@@ -1,5 +1,7 @@
 """A negative log-likelihood as a function of NumPy vectors, wherever it is evaluated."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from math import inf, isfinite
 from typing import NamedTuple
 
@@ -15,6 +17,10 @@ from ..state import UNSET
 
 # Noise is as was assumed unless it is this many times as large.
 _NOISIER = 2.0
+# Up to this many standard errors from the minimum, a point counts as being there.
+NEAR = 0.05
+# A change of f is more than noise if it is this many times as large.
+ABOVE_NOISE = 4.0
 
 
 class Noisier(Exception):
@@ -55,6 +61,29 @@ class Likelihood:
         """How far rounding or noise may move a value."""
         return self.weight * self.objective.noise(self._magnitude)
 
+    @property
+    def slack(self) -> float:
+        """How many standard errors off the minimum may be. Noise hides one that is no deeper."""
+        return NEAR + (2 * self.noise) ** 0.5
+
+    @contextmanager
+    def about(self, x: np.ndarray) -> Iterator["Likelihood"]:
+        """The same function about another point. What is measured there is then forgotten."""
+        scales = self.objective.scales
+        saved = scales.snapshot()
+        try:
+            other = Likelihood(self.problem, self.space.asarray(x), self.weight)
+            other.has_gradient = self.has_gradient
+            scales.begin(other._x)
+            yield other
+        finally:
+            scales.restore(saved, self.space)
+
+    def resolves(self, axes: Axes) -> np.ndarray:
+        """A mask of the variables whose offsets changed f by more than noise."""
+        offsets, changes, _, curvatures = map(np.asarray, axes)
+        return abs(changes) + abs(curvatures) * offsets**2 > ABOVE_NOISE * self.noise
+
     def rounded(self, x: np.ndarray) -> np.ndarray:
         """The nearest point that the bounds and the problem's dtype allow."""
         return np.clip(x, self.lower, self.upper).astype(self._dtype).astype(float)
@@ -81,6 +110,15 @@ class Likelihood:
 
     def axes(self) -> Axes:
         """Each variable moved on its own, by an offset over which its curvature shows well."""
+        axes = self._axes()
+        # Steps grow from a variable's own size, which is no guide if it is zero but for rounding.
+        too_short = ~self.resolves(axes) & (axes.offsets != 0) & (abs(axes.offsets) < 1)
+        if not (too_short & (abs(self.x) < self.space.eps)).any():
+            return axes
+        self.objective.scales.widen(self._x, self.space.asarray(1.0 * too_short), True)
+        return self._axes()
+
+    def _axes(self) -> Axes:
         objective = self.objective
         offsets, *rest = objective.scales.measure(
             objective.sweep_values,

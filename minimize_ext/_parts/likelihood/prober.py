@@ -15,6 +15,8 @@ ACCURACY = 5e-4
 REACH = 0.03
 # Under noise it goes further, to balance noise and truncation, but never beyond this.
 LONGEST_REACH = 2.0
+# That balance is at the fourth root of the noise times this, as fourth derivatives are small.
+_NOISE_MARGIN = 100.0
 # A step that proves too long is cut by this factor, at most so many times.
 _SHORTENING, _MOST_SHORTENINGS = 4.0, 8
 # Curvature that fades from the shortest steps on is a ripple's if this share of it does not last.
@@ -48,7 +50,7 @@ class Prober:
 
     def __init__(self, likelihood: Likelihood, free: np.ndarray, units: np.ndarray) -> None:
         self.likelihood, self.free, self.units = likelihood, free, units
-        self.reach = min(max(REACH, (100 * likelihood.noise) ** 0.25), LONGEST_REACH)
+        self.reach = min(max(REACH, (_NOISE_MARGIN * likelihood.noise) ** 0.25), LONGEST_REACH)
         self.matrix = np.zeros((len(free), len(free)))
         self.entry_error = 0.0
         """What rounding or noise has done to each entry, as far as that is known."""

@@ -1,7 +1,9 @@
 """The profile of a likelihood: its least value with one variable held at each of many values.
 
 Each point is found by BFGS steps from the one before, starting with the Hessian at the estimate.
-That is so good a model that a point takes about two gradients, with no verification to pay for.
+That is so good a model that a point takes about two gradients. Any point below the level shows
+that the profile is below it too. Only one that ends an interval must be a true minimum, so the
+model is checked there, and is measured again if it no longer holds.
 """
 
 from enum import Enum, auto
@@ -9,9 +11,13 @@ from math import inf, isfinite, nan
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
+from ..box import step_inside
+from ..patterns import scattered
+from ..secants.hessian_updates import damped_update
 from ..subproblems.quadratic_program import Region, row_lengths, solve_qp
-from .estimate import Estimate
+from .estimate import Estimate, local_model
 from .likelihood import Likelihood, Sample
 from .slopes import conjugate_directions, conjugate_slopes
 
@@ -19,18 +25,26 @@ from .slopes import conjugate_directions, conjugate_slopes
 # move the end of a 95% interval by 0.3% of its distance.
 _SETTLED = 1e-4
 _MOST_STEPS, _MOST_BACKTRACKS = 200, 12
-# Powell's (1978) damping: no update takes the curvature along its step below this share.
-_LEAST_SHARE = 0.2
+# Armijo's constant, and the range of the factor by which a step that fails it is cut.
+_ARMIJO, _DEEPEST_CUT, _MILDEST_CUT = 1e-4, 0.1, 0.5
+# A search that fails has done its work if it leaves up to so many tolerances, and times the noise.
+_TOLERANCES_LEFT, _NOISES_LEFT = 20.0, 10.0
+# A check displaces the other variables by about this many standard errors. The model holds if its
+# step returns to within this share of that; at a saddle, it would not come back at all.
+_DISPLACEMENT, _RETURNED = 0.2, 0.5
 # A prediction that is higher by this much has left the valley, and is tried again from closer by.
 _ASTRAY = 20.0
 # A limit is taken once Newton's correction is this share of its distance. That leaves its square.
 _CLOSE = 1e-2
+# A slope is in doubt if its correction differs from the secant's by this factor.
+_DISAGREEING = 4.0
 # The distance grows by at most this factor in a step. A profile that is still below the level at
 # so many times the first distance is taken to stay there.
 _MOST_GROWTH, _FURTHEST = 4.0, 1e6
-_MOST_POINTS = 100
-# A step is lost once it is this share of the distance.
-_LOST = 1e-6
+# That is enough to bisect the way back from an estimate that has run off to 1e30.
+_MOST_POINTS = 200
+# A step is lost once it is cut to this share. Below the second, the model has ceased to predict.
+_LOST, _STALE = 1e-6, 0.1
 
 
 class End(Enum):
@@ -53,6 +67,8 @@ class Station(NamedTuple):
     gradient: np.ndarray
     model: np.ndarray
     """The Hessian as the steps have learnt it. It and the gradient are in the profile's units."""
+    converged: bool = True
+    """Whether the other variables are at their best. If not, the profile may be lower."""
 
 
 class Profile:
@@ -77,38 +93,57 @@ class Profile:
 
         This is Newton's method on the root of the rise, which is nearly straight.
         """
-        likelihood, k, origin = self.likelihood, self.k, self.centre.x[self.k]
-        bound = (likelihood.upper if side > 0 else likelihood.lower)[k]
-        room, first = abs(bound - origin), root * self.spread
-        inside, low, high, distance = self.centre, 0.0, inf, min(first, room)
+        likelihood, k, level = self.likelihood, self.k, root * root / 2
+        # Positions are the variable times `side`, so that they grow on the way out.
+        origin, first = side * self.centre.x[k], root * self.spread
+        bound = likelihood.upper[k] if side > 0 else -likelihood.lower[k]
+        inside, low, high, target = self.centre, origin, inf, min(origin + first, bound)
+        before = self.centre
+
+        def is_close(station: Station) -> bool:
+            return abs(_height(station) - root) <= _CLOSE * root + likelihood.noise
+
         for _ in range(_MOST_POINTS):
-            if low >= room or low > _FURTHEST * first:
-                return bound, End.FOUND
-            value = bound if distance == room else origin + side * distance
-            station = self._towards(inside, value, root * root / 2)
+            if low >= bound or low - origin > _FURTHEST * first:
+                return side * bound, End.FOUND
+            station = self._towards(inside, side * target, level)
             if station is None:
-                return (inside.x[k], End.EDGE) if high == inf else (origin + side * high, End.FOUND)
-            if not isfinite(station.rise):
-                break
-            distance = distance if station.x[k] == value else abs(station.x[k] - origin)
-            height = (2 * max(station.rise, 0.0)) ** 0.5
+                return side * low, End.EDGE
+            position = side * station.x[k]
+            distance = position - origin
+            at_jump = high - low <= self._resolution(low, distance)
+            if at_jump or is_close(station) or (station.rise > level and not station.converged):
+                checked = self._checked(station)
+                if checked.rise < station.rise - _CLOSE * level - _NOISES_LEFT * likelihood.noise:
+                    high, at_jump = inf, False  # the points beyond may have been as wrong
+                station = checked
+            height, slope = _height(station), side * station.slope
             if height < root:
-                inside, low = station, distance
+                inside, low = station, position
+            elif station.converged:
+                high = position
             else:
-                high = distance
-            slope = side * station.slope
+                break
             step = (root - height) * height / slope if slope > 0 and height else inf
-            close = abs(height - root) <= _CLOSE * root + likelihood.noise
-            if close and abs(step) <= _CLOSE * distance + likelihood.noise * self.spread:
-                return origin + side * min(distance + step, room), End.FOUND
-            if high - low <= _CLOSE**2 * low:  # a jump, or noise
-                return origin + side * (low + high) / 2, End.FOUND
+            if station.converged and is_close(station):
+                # Far from where the model was measured, differences may give any slope.
+                climb = height - _height(before)
+                secant = (root - height) * (position - side * before.x[k]) / climb if climb else 0.0
+                agrees = abs(secant) <= _DISAGREEING * abs(step) <= _DISAGREEING**2 * abs(secant)
+                step = step if agrees else secant
+                is_short = abs(step) <= _CLOSE * distance + likelihood.noise * self.spread
+                if is_short and (agrees or is_close(before)):
+                    return side * min(max(position + step, low), high, bound), End.FOUND
+            before = station
+            if at_jump:
+                return side * (low + high) / 2, End.FOUND
             if high < inf:
-                distance = distance + step if low < distance + step < high else _between(low, high)
-            elif low < _MOST_GROWTH * first:  # a longer step might leap over another minimum
-                distance = min(low + step, low + first, room)
+                target = position + step
+                target = target if low < target < high else _between(origin, low, high)
+            elif distance < _MOST_GROWTH * first:  # a longer step might leap over another minimum
+                target = min(low + abs(step), low + first, bound)
             else:
-                distance = min(low + step, _MOST_GROWTH * low, room)
+                target = min(low + abs(step), origin + _MOST_GROWTH * distance, bound)
         return nan, End.FAILED
 
     def rises(self, values: np.ndarray) -> np.ndarray:
@@ -126,31 +161,88 @@ class Profile:
         value = self.likelihood.rounded(np.full_like(station.x, value))[self.k]
         for _ in range(_MOST_POINTS):
             reached = self._towards(station, value, 2 * max(station.rise, 0.0))
-            if reached is None or not isfinite(reached.rise):
+            if reached is None:
                 break
             if (station := reached).x[self.k] == value:
-                return station
+                station = self._checked(station)
+                return station if station.converged else None
         return None
 
-    def _towards(self, start: Station, value: float, expected: float) -> Station | None:
-        """The point at `value`, or part of the way there. None if f is not finite that way."""
-        k, least = self.k, _LOST * abs(value - self.centre.x[self.k])
+    def _resolution(self, value: float, distance: float) -> float:
+        """The least change of the variable that counts, at a `distance` from the estimate."""
+        eps = self.likelihood.space.eps
+        return 2 * eps * max(abs(value), eps * abs(distance))
+
+    def _towards(
+        self, start: Station, value: float, expected: float, measured: bool = False
+    ) -> Station | None:
+        """The point at `value`, or part of the way there. None if f is not finite that way.
+
+        Unless the model has just been `measured`, it is if its predictions go astray.
+        """
+        k, whole = self.k, value - start.x[self.k]
+        least, share = max(_LOST * abs(whole), self._resolution(value, whole)), 1.0
         while True:
-            step, _ = self._step(start.x, start.gradient, start.model, value)
+            target = value if share == 1 else start.x[k] + share * whole
+            step, _ = self._step(start.x, start.gradient, start.model, target)
             x = start.x + step * self.units
-            x[k] = value
+            x[k] = target
             sample = self._at(x)
             if not isfinite(sample.rise):  # the others may be the ones that have left the domain
                 sample = self._at(np.where(self.others, start.x, x))
-            gap = value - start.x[k]
-            if sample.rise < expected + _ASTRAY or (abs(gap) <= least and isfinite(sample.rise)):
-                return self._settle(sample, start.model)
-            if abs(gap) <= least:
+            is_last, is_finite = not share * abs(whole) > least, isfinite(sample.rise)
+            if is_last and not is_finite:
                 return None
-            value = start.x[k] + gap / (4 if isfinite(sample.rise) else 2)
+            if is_last or sample.rise < expected + _ASTRAY:
+                station = self._settle(sample, start.model)
+                return station if station.converged else self._measured(station)
+            share /= 4 if is_finite else 2
+            if is_finite and share < _STALE and not measured:
+                return self._towards(self._measured(start), value, expected, True)
+
+    def _checked(self, station: Station) -> Station:
+        """`station` if it is a minimum of which the model holds, and else a better one.
+
+        Steps never leave a point of symmetry, as that of a standard deviation of zero, even once
+        it has become a saddle. Nor do they move a variable that the model takes to be too stiff.
+        """
+        others, model = self.others, station.model
+        if not others.any():
+            return station
+        displaced, basis = self._displaced(station)
+        if station.converged and isfinite(displaced.rise):
+            g = self._gradient(displaced, model)
+            if np.isfinite(g).all():
+                step, _ = self._step(displaced.x, g, model, station.x[self.k])
+                miss = ((displaced.x - station.x) / self.units + step)[others]
+                if abs(solve_triangular(basis, miss)).max() < _RETURNED * _DISPLACEMENT:
+                    return station
+        station = self._measured(station)
+        displaced, _ = self._displaced(station)
+        if not isfinite(displaced.rise):
+            return station
+        other = self._settle(displaced, station.model)
+        return other if other.rise < station.rise - self.tolerance else station
+
+    def _displaced(self, station: Station) -> tuple[Sample, np.ndarray]:
+        """A point off `station` in each conjugate direction of the other variables, and those."""
+        likelihood, others, move = self.likelihood, self.others, np.zeros_like(station.x)
+        basis = conjugate_directions(station.model[np.ix_(others, others)])
+        move[others] = basis @ (_DISPLACEMENT * scattered(likelihood.host, 0)[others])
+        limits = likelihood.lower, likelihood.upper
+        x = step_inside(likelihood.host, station.x, move * self.units, *limits)
+        return self._at(np.asarray(x)), basis
+
+    def _measured(self, station: Station) -> Station:
+        """`station`, settled again with a model that is measured there."""
+        sample = self._at(station.x)
+        if not isfinite(sample.rise) or not (found := local_model(self.likelihood, sample.x)):
+            return station
+        model, units = found
+        return self._settle(sample, model * np.outer(self.units / units, self.units / units))
 
     def _settle(self, sample: Sample, model: np.ndarray) -> Station:
-        """Minimise over the other variables. The rise is NaN if that fails."""
+        """Minimise over the other variables."""
         k, g = self.k, self._gradient(sample, model)
         for _ in range(_MOST_STEPS):
             if not np.isfinite(g).all():
@@ -158,15 +250,15 @@ class Profile:
             step, gain = self._step(sample.x, g, model, sample.x[k])
             lower = self._search(sample, step, g @ step) if gain > self.tolerance else None
             if lower is None:
-                if gain > _ASTRAY * self.tolerance + 10 * self.likelihood.noise:
+                if gain > _TOLERANCES_LEFT * self.tolerance + _NOISES_LEFT * self.likelihood.noise:
                     break
                 g = g + model @ step
                 x = self.likelihood.rounded(sample.x + step * self.units)
                 return Station(x, sample.rise - gain, g[k] / self.units[k], g, model)
             s, before = (lower.x - sample.x) / self.units, g
             sample, g = lower, self._gradient(lower, model)
-            model = _updated(model, s, g - before)
-        return Station(sample.x, nan, nan, g, model)
+            model = damped_update(model, s, g - before)
+        return Station(sample.x, sample.rise, nan, np.zeros_like(g), model, False)
 
     def _search(self, start: Sample, step: np.ndarray, slope: float) -> Sample | None:
         """Backtrack to the least of a parabola, until Armijo's condition holds."""
@@ -174,9 +266,9 @@ class Profile:
         for _ in range(_MOST_BACKTRACKS):
             sample = self._at(start.x + t * step * self.units)
             change = sample.rise - start.rise
-            if change < 1e-4 * t * slope:
+            if change < _ARMIJO * t * slope:
                 return sample
-            t *= min(max(-slope * t / (2 * (change - slope * t)), 0.1), 0.5)
+            t *= min(max(-slope * t / (2 * (change - slope * t)), _DEEPEST_CUT), _MILDEST_CUT)
         return None
 
     def _step(
@@ -204,7 +296,7 @@ class Profile:
         likelihood = self.likelihood
         if likelihood.has_gradient:
             return np.where(self.movable, likelihood.gradient(sample.x) * self.units, 0.0)
-        return conjugate_slopes(likelihood, sample, model, self.units)
+        return conjugate_slopes(likelihood, sample, model, self.units, self.k)
 
     def _at(self, x: np.ndarray) -> Sample:
         sample = self.likelihood.at(x)
@@ -212,17 +304,14 @@ class Profile:
         return sample
 
 
-def _updated(model: np.ndarray, s: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The damped BFGS update."""
-    expected = model @ s
-    sbs, sy = s @ expected, s @ y
-    if not (sbs > 0 and isfinite(sy)):
-        return model
-    if sy < _LEAST_SHARE * sbs:
-        y = expected + (1 - _LEAST_SHARE) * sbs / (sbs - sy) * (y - expected)
-    return model - np.outer(expected, expected) / sbs + np.outer(y, y) / (s @ y)
+def _height(station: Station) -> float:
+    """The root of twice the rise, which for a parabola is the distance in standard errors."""
+    return (2 * max(station.rise, 0.0)) ** 0.5
 
 
-def _between(low: float, high: float) -> float:
-    """A bracket may span many powers of ten."""
-    return max((low * high) ** 0.5, high / 10)
+def _between(origin: float, low: float, high: float) -> float:
+    """The middle of a bracket, whose distances from the `origin` may span many powers of ten."""
+    near, far = low - origin, high - origin
+    if far < _MOST_GROWTH * near:
+        return (low + high) / 2
+    return origin + max((near * far) ** 0.5, _DEEPEST_CUT * far)

@@ -24,12 +24,15 @@ def conjugate_directions(model: np.ndarray) -> np.ndarray:
 
 
 def conjugate_slopes(
-    likelihood: Likelihood, sample: Sample, model: np.ndarray, units: np.ndarray
+    likelihood: Likelihood, sample: Sample, model: np.ndarray, units: np.ndarray, last: int
 ) -> np.ndarray:
-    """The gradient at `sample`, in the `units` of the `model`. It may not be finite."""
+    """The gradient at `sample`, in the `units` of the `model`. It may not be finite.
+
+    The variable `last` is moved after the others, so that an error in its slope spares theirs.
+    """
     x, length = sample.x, max(_NOISE_ROOTS * likelihood.noise**0.5, _SHORTEST)
     down, up = (x - likelihood.lower) / units, (likelihood.upper - x) / units
-    order, offsets = _offsets(model, down, up, length)
+    order, offsets = _offsets(model, down, up, length, last)
     finest = (2 * likelihood.space.eps * abs(x) / units)[order]
     np.fill_diagonal(offsets, np.copysign(np.maximum(abs(offsets), finest), offsets).diagonal())
     part, changes = model[np.ix_(order, order)], np.zeros(len(order))
@@ -47,7 +50,7 @@ def conjugate_slopes(
 
 
 def _offsets(
-    model: np.ndarray, down: np.ndarray, up: np.ndarray, length: float
+    model: np.ndarray, down: np.ndarray, up: np.ndarray, length: float, last: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The variables that can move, and a lower triangular matrix of their offsets as rows.
 
@@ -56,6 +59,7 @@ def _offsets(
     reach = length * np.linalg.norm(conjugate_directions(model), axis=1)
     is_near = np.minimum(down, up) < 2 * reach
     far, near = np.flatnonzero(~is_near), np.flatnonzero(is_near & (down + up > 0))
+    far = far[np.argsort(far == last, kind="stable")]
     order, basis = np.concatenate([far, near]), conjugate_directions(model[np.ix_(far, far)])
     inward = np.hstack([-model[np.ix_(near, far)] @ basis @ basis.T, np.eye(len(near))])
     curvatures = np.vecdot(inward @ model[np.ix_(order, order)], inward)

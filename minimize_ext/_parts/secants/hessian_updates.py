@@ -19,12 +19,20 @@ def rank_one(model: np.ndarray, s: np.ndarray, y: np.ndarray, sizes: np.ndarray)
 
 
 def damped_bfgs(model: np.ndarray, s: np.ndarray, y: np.ndarray, is_guess: bool) -> np.ndarray:
+    """`damped_update`, of a model that is first shrunk if it is too stiff."""
+    return damped_update(model, s, y, _FIRST_SHRINKING if is_guess else _SHRINKING, is_guess)
+
+
+def damped_update(
+    model: np.ndarray, s: np.ndarray, y: np.ndarray, shrinking: float = 1.0, grows: bool = False
+) -> np.ndarray:
+    """Powell's update. It first scales by a factor from `shrinking` to 1, or more if it `grows`."""
     image = model @ s
     expected, seen = float(s @ image), float(s @ y)
     if not (expected > 0 and np.isfinite(y @ y)):
         return model
-    if seen > 0 and (is_guess or seen < expected):
-        ratio = max(seen / expected, _FIRST_SHRINKING if is_guess else _SHRINKING)
+    if seen > 0 and (grows or seen < expected):
+        ratio = max(seen / expected, shrinking)
         model, image, expected = model * ratio, image * ratio, expected * ratio
     if seen < _LEAST_SHARE * expected:
         share = (1 - _LEAST_SHARE) * expected / (expected - seen)
