@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks.hess_inv import UNITS, miss_and_calls, regression
 from minimize_ext import bfgs, lbfgsb
+from minimize_ext._parts.secants import measured_inverse
 
 each_method = pytest.mark.parametrize("method", [bfgs, lbfgsb], ids=lambda m: m.__name__)
 with_and_without_jac = pytest.mark.parametrize("with_jac", [True, False])
@@ -62,6 +63,68 @@ def test_a_limit_that_forbids_the_measurement_leaves_the_success(method):
     result = method(bowl, CENTRE, maxfev=calls - 1)
     assert result.success
     assert result.nfev < calls
+
+
+@each_method
+@pytest.mark.parametrize("options", [{"tol": 1e-3}, {"gtol": 1e-3}, {"eps": 1e-8}], ids=str)
+def test_a_tolerance_or_a_step_spares_the_measurement(method, options, monkeypatch):
+    calls = []
+    monkeypatch.setattr(measured_inverse, "measured_inverse", lambda *_: calls.append(1))
+    assert method(lambda x: 1 + x @ x, np.zeros(3), **options).success
+    assert not calls
+    method(lambda x: 1 + x @ x, np.zeros(3))
+    assert calls
+
+
+@each_method
+def test_a_measurement_by_gradients_holds_in_any_units_and_about_any_origin(method):
+    rng, units = np.random.default_rng(0), np.array([1e3, 1e3, 1e-3])
+    columns, errors = rng.normal(size=(100, 3)) * units, rng.normal(size=100)
+    x = np.array([1, 1, 0]) / units
+    y = columns @ x + errors - columns @ np.linalg.lstsq(columns, errors)[0]
+    result = method(
+        lambda x: np.sum((columns @ x - y) ** 2) / 2, x, jac=lambda x: (columns @ x - y) @ columns
+    )
+    exact = np.linalg.inv(columns.T @ columns)
+    assert_allclose(np.diag(dense(result.hess_inv)), np.diag(exact), rtol=1e-3)
+
+    def peak(x):
+        z = (x[0] - 1.7e9) / 5
+        return 10 + np.log1p(z * z / 2), [z / 5 / (1 + z * z / 2)]
+
+    assert_allclose(dense(method(peak, [1.7e9], jac=True).hess_inv), 25, rtol=2e-3)
+
+
+@each_method
+def test_a_fixed_variable_has_no_variance_and_the_matrix_can_start_a_run(method):
+    given = {"jac": slopes, "bounds": [(None, None), (-1, -1), (None, None)]}
+    matrix = dense(method(bowl, CENTRE, **given).hess_inv)
+    assert_array_equal(matrix[1], 0)
+    assert bfgs(bowl, CENTRE + np.array([1, 0, 0]), hess_inv0=matrix, **given).success
+
+
+def least_squares_problem(n, seed):
+    rng = np.random.default_rng(seed)
+    columns, y = rng.normal(size=(300, n)) * np.logspace(-0.5, 0.5, n), rng.normal(size=300)
+
+    def fun(x):
+        return np.sum((columns @ x - y) ** 2) / 2, (columns @ x - y) @ columns
+
+    return fun, np.diag(np.linalg.inv(columns.T @ columns))
+
+
+@pytest.mark.parametrize("seed", [1, 3, 4])  # runs that are long enough to learn it
+def test_hindsight_leaves_an_exact_matrix_alone(seed):
+    fun, exact = least_squares_problem(15, seed)
+    assert_allclose(np.diag(bfgs(fun, np.zeros(15), jac=True).hess_inv), exact, rtol=1e-2)
+
+
+def test_a_run_that_was_saved_without_its_pairs_keeps_what_it_has_learnt():
+    fun, exact = least_squares_problem(30, 0)
+    saved = bfgs(fun, np.zeros(30), jac=True, maxiter=35)
+    del vars(saved)["_snapshot"]["solver"]["inverse"]["recent_pairs"]  # as in the first release
+    result = bfgs(fun, np.zeros(30), jac=True, resume=saved, maxiter=999)
+    assert np.median(np.diag(result.hess_inv) / exact) == pytest.approx(1, abs=0.1)
 
 
 @each_method

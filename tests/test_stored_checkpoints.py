@@ -223,16 +223,31 @@ def test_the_pairs_of_lbfgsb_are_kept(path):
     assert_array_equal(result.hess_inv.yk, changes)
 
 
+def matrix_of(model):
+    """The inverse Hessian that a stored model of `lbfgsb` stands for, by the textbook's update."""
+    if "learnt" in model:
+        initial, learnt = model["matrix"]["matrix"], model["learnt"]["matrix"]
+        return model["scale"] * initial + model["weight"] * learnt
+    pairs, matrix = model["pairs"], np.diag(model["gamma"] * model["diagonal"])
+    count, memory = pairs["count"], len(pairs["steps"])
+    for k in np.arange(max(count - memory, 0), count) % memory:
+        s, y = pairs["steps"][k], pairs["changes"][k]
+        across = np.eye(len(s)) - np.outer(s, y) / (s @ y)
+        matrix = across @ matrix @ across.T + model["weights"][k] * np.outer(s, s) / (s @ y) ** 2
+    return matrix
+
+
 @each_file([path for path in FILES if path.suffix == ".pickle"], "lbfgsb")
 def test_a_pickled_hess_inv_works(path):
     result = source_of(path)
     operator, v = result.hess_inv, np.cos(np.arange(len(result.x)))
     assert len(operator.sk) >= 2
-    # That of the first release was SciPy's operator, and is not the solver's own.
-    expected = reopened(path)[1].hess_inv
-    expected = LbfgsInvHessProduct(operator.sk, operator.yk) if path in FIRST_FILES else expected
+    if path in FIRST_FILES:  # that of the first release was SciPy's, and not the solver's own
+        expected = LbfgsInvHessProduct(operator.sk, operator.yk).todense()
+    else:
+        expected = matrix_of(as_written(path)["solver"]["inverse"])
     assert_allclose(operator @ v, expected @ v, rtol=1e-10)
-    assert_allclose(operator.todense(), expected.todense(), rtol=1e-10, atol=1e-13)
+    assert_allclose(operator.todense(), expected, rtol=1e-10, atol=1e-13)
 
 
 MODELS = {

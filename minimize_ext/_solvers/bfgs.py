@@ -1,10 +1,12 @@
 """BFGS."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from .._parts import checks
 from .._parts.arrays import Array, Space
+from .._parts.box import Box
 from .._parts.lines.first_step import first_rate
 from .._parts.lines.line_search import Wolfe
 from .._parts.problem import Problem
@@ -21,6 +23,8 @@ _WOLFE = Wolfe(c2=0.8)
 _SURE_UP_TO, _EXPLORED_UP_TO = 6, 10
 # H is suspect if most variances are this many times what its last steps alone make them.
 _INFLATED = 2.0
+# H explains a step if it predicts it from the change of the gradient to within this share.
+_EXPLAINED = 0.01
 
 
 @dataclass(slots=True, kw_only=True)
@@ -43,7 +47,7 @@ class BFGSOptions(SearchOptions):
     def wolfe(self) -> Wolfe:
         return _WOLFE.with_options(self.c1, self.c2)
 
-    def first_inverse(self, space: Space) -> Array | None:
+    def first_inverse(self, space: Space, box: Box | None = None) -> Array | None:
         if self.hess_inv0 is None:
             return None
         xp, n = space.xp, space.n
@@ -51,6 +55,9 @@ class BFGSOptions(SearchOptions):
         if tuple(matrix.shape) != (n, n):
             raise ValueError(f"'hess_inv0' must have shape {(n, n)}, not {tuple(matrix.shape)}.")
         matrix = (matrix + matrix.T) / 2
+        if box is not None:  # an earlier result may have zeros for a fixed variable
+            empty = (box.lower == box.upper) & (space.diagonal(matrix) == 0)
+            matrix = matrix + space.eye(n) * xp.astype(empty, space.dtype)
         if not (xp.all(xp.isfinite(matrix)) and xp.linalg.eigvalsh(matrix)[0] > 0):
             raise ValueError("'hess_inv0' matrix isn't positive definite.")
         return matrix
@@ -91,7 +98,7 @@ class BFGS(WithInverse):
 
     def __init__(self, problem: Problem, options: BFGSOptions) -> None:
         space = problem.space
-        initial = options.first_inverse(space)
+        initial = options.first_inverse(space, problem.box)
         memory = 2 * space.n if initial is None and _SURE_UP_TO < space.n <= ACCURATE_UP_TO else 0
         inverse = InverseWithPairs(space, problem.box is not None, memory, initial)
         super().__init__(problem, options, inverse, options.wolfe())
@@ -104,6 +111,11 @@ class BFGS(WithInverse):
             rate, _ = first_rate(self.space, x0, self.f, self.g, self.lower, self.upper)
             self.inverse.set_caution(rate)
         self.aim()
+
+    def restore(self, saved: Mapping[str, Any], space: Space) -> None:
+        super().restore(saved, space)
+        if not (self.inverse.fresh or self.inverse.recent):
+            self.inverse.memory = 0  # the first release kept no pairs, and later ones are too few
 
     def is_unexplored(self) -> bool:
         """A long run may have enlarged H far too much, in directions that it did not explore."""
@@ -120,9 +132,19 @@ class BFGS(WithInverse):
     def fields(self) -> dict[str, Any]:
         inverse, matrix = self.inverse, self.measured
         short = not inverse.fresh and 0 < len(inverse.recent) < inverse.memory
-        if matrix is None and short and self.space.n > _EXPLORED_UP_TO:
+        if matrix is None and short and self.space.n > _EXPLORED_UP_TO and not self._is_exact():
             matrix = self._replayed()
         return {"hess_inv": inverse.to_matrix() if matrix is None else matrix}
+
+    def _is_exact(self) -> bool:
+        """Whether H still explains its last n steps, as the inverse Hessian of a quadratic does."""
+        space, matrix = self.space, self.inverse.to_matrix()
+        if len(self.inverse.recent) < space.n:
+            return False
+        steps, changes = (rows[-space.n :, :] for rows in self.inverse.ring()[:2])
+        misses, weights = space.matmul(changes, matrix) - steps, 1 / space.diagonal(matrix)
+        squares = space.matmul(misses * misses, weights) / space.matmul(steps * steps, weights)
+        return space.floats(space.max_abs(squares))[0] < _EXPLAINED**2
 
     def _replayed(self) -> Array:
         steps, changes, _ = self.inverse.ring()

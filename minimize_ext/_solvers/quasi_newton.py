@@ -198,6 +198,7 @@ class WithInverse(QuasiNewton):
         if (
             stop.cause is Cause.CONVERGED
             and self.space.n <= ACCURATE_UP_TO
+            and self._has_default_accuracy()
             and self.is_unexplored()
         ):
             from .._parts.secants.measured_inverse import measured_inverse  # few runs need it
@@ -205,6 +206,12 @@ class WithInverse(QuasiNewton):
             with suppress(Stop):  # the run has succeeded, though a limit may forbid this
                 self.measured = measured_inverse(self.problem, self.x, self.f, self.g)
         return stop
+
+    def _has_default_accuracy(self) -> bool:
+        """A caller that sets a tolerance or a step, as libraries do, has chosen what to spend."""
+        given = self.objective.difference_options
+        steps = given.absolute_step, given.relative_step
+        return self.tolerances.by_default and all(step is None for step in steps)
 
     def is_unexplored(self) -> bool:
         """Whether the model was begun so near the end that its scale is still arbitrary."""
