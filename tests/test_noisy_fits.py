@@ -110,3 +110,14 @@ def test_at_bound(backend):
     bounds = [(0, 2.6), (0, 5), (1.1, 5)]
     assert host(gauss_newton(smooth, x0, bounds=bounds).at_bound).tolist() == [True, False, True]
     assert type(gauss_newton(smooth, x0, bounds=bounds, maxfev=1).at_bound) is type(x0)
+
+
+def test_a_limit_that_cuts_the_check_of_the_slopes_short_leaves_no_covariance():
+    def rippled(p):
+        return smooth(p) + 3e-3 * np.sin(1e4 * p[1] + 7 * T)
+
+    whole = gauss_newton(rippled, START)
+    cut = gauss_newton(rippled, START, maxfev=whole.nfev - 1)
+    assert whole.covariance is not None
+    assert cut.success
+    assert cut.covariance is None

@@ -42,7 +42,9 @@ _FINE_TOLERANCE = 1e-4
 # Undamped steps in a row, in `escape`.
 _MOST_STRIDES = 6
 # A step is short if it gains less than this share of f / m, as one of a standard error would.
-_CRAWL = 0.1
+_SHORT_GAIN = 0.1
+# A jump is news if it is this many times as long as the one that the differences allow for.
+_NEW_JUMP = 2.0
 # Where the model jumps about, f may hide a gain of this many times its nominal noise.
 _HIDDEN = 8.0
 # For the covariance of a model that jumps about, differences go so many standard errors each way.
@@ -154,7 +156,7 @@ class GaussNewton(Solver):
     inner_tolerance: float = stored("inner_tolerance", 0.1)
     fresh: bool = stored("fresh", True)
     """Whether no step has been taken yet."""
-    crawls: int = stored("crawls", 0)
+    slow_steps: int = stored("crawls", 0)
     """The steps since the first that went unlike its plan, though it was short."""
 
     def __init__(self, problem: Problem, options: GaussNewtonOptions) -> None:
@@ -165,6 +167,8 @@ class GaussNewton(Solver):
         self.damping = max(options.damping, self.least_damping)
         self.scale = self.peak = self.space.zeros(self.space.n)
         self.failed = False
+        self._slopes_hold = True
+        """Whether the Jacobian is fit to give a covariance."""
         self._plan: tuple[FitModel, Step, float] | None = None
         self._undamped: Step | None = None
 
@@ -247,7 +251,7 @@ class GaussNewton(Solver):
         if point.jacobian is None:
             self.pause()
             return BUSY
-        if self._spans(self._jump_behind_crawl()):
+        if self._adopt_jump(self._jump_behind_slow_steps()):
             return BUSY
         model, step, damping = self.plan()
         noise, peak = objective.noise(point.f, model.size), space.maximum(self.peak, abs(point.x))
@@ -259,7 +263,7 @@ class GaussNewton(Solver):
             if not step.free_gain > noise + 1e-12 * point.f * self.tolerances.by_default:
                 objective.note_terms(model.size)
                 return STALLED
-            if self._spans(self._jump_at(trial, step, misses)):
+            if self._adopt_jump(self._jump_at(trial, step, misses)):
                 return BUSY
             damping = next_damping(FLOATS, damping, ratio, step.curvature)
             step = model.step(damping, self.inner_tolerance)
@@ -271,8 +275,8 @@ class GaussNewton(Solver):
         self.inner_tolerance = min(max(abs(1 - ratio), _FINE_TOLERANCE), 0.1)
         self.peak, self.fresh = peak, False
         strained = abs(1 - ratio) > AS_PLANNED or not as_planned
-        if self.crawls or (strained and gain * point.r.shape[0] < _CRAWL * point.f):
-            self.crawls += 1
+        if self.slow_steps or (strained and gain * point.r.shape[0] < _SHORT_GAIN * point.f):
+            self.slow_steps += 1
         self._move_to(trial)
         self.fetch()
         if self.matrix is None:  # planning would call the user's operator
@@ -298,17 +302,18 @@ class GaussNewton(Solver):
             return around.as_noise(miss.error)
         return around.jump_towards(trial.x, trial.r)
 
-    def _jump_behind_crawl(self) -> float:
-        """Ever more seldom, look for a jump where steps crawl, as they do beside a spike."""
-        crawls = self.crawls
-        if crawls < 2 or crawls & (crawls - 1) or self._is_rough or not self._may_jump:
+    def _jump_behind_slow_steps(self) -> float:
+        """Ever more seldom, look for a jump where steps are slow, as they do beside a spike."""
+        count = self.slow_steps
+        is_due = count > 1 and count.bit_count() == 1  # a power of two
+        if not is_due or self._is_rough or not self._may_jump:
             return 0.0
-        return Roughness(self.problem, self.objective, self.point).jump_nearby(crawls)
+        return Roughness(self.problem, self.objective, self.point).jump_nearby(count)
 
-    def _spans(self, jump: float) -> bool:
-        """Go over to differences that span a `jump`, if it is news."""
+    def _adopt_jump(self, jump: float) -> bool:
+        """Go over to differences that span a `jump`, if it is news, and say whether it was."""
         objective, point, wide = self.objective, self.point, self.objective.wide
-        if not jump > 2 * wide.jump:
+        if not jump > _NEW_JUMP * wide.jump:
             return False
         wide.begin(jump, point.f, point.jacobian.matrix)
         if wide.applies:
@@ -408,24 +413,25 @@ class GaussNewton(Solver):
                 stop = Stop(Cause.STALLED, _UNMOVED)
         if stop.cause is Cause.CONVERGED:
             with suppress(Stop):  # the run has succeeded, though a limit may forbid this
-                self._widen_jacobian()
+                self._slopes_hold = False
+                self._slopes_hold = self._widen_jacobian()
         self.failed = stop.cause not in (Cause.CONVERGED, Cause.CALLBACK)
         return stop
 
-    def _widen_jacobian(self) -> None:
-        """Give the covariance slopes that hold for a standard error, if the run's do not."""
+    def _widen_jacobian(self) -> bool:
+        """Whether the slopes hold for a standard error, if need be from wider differences."""
         space, objective, point, wide = self.space, self.objective, self.point, self.objective.wide
         if not wide.applies or self.matrix is None or point.f <= objective.noise(point.f):
-            return
+            return True
         around = Roughness(self.problem, objective, point)
         change = _ERRORS_SPANNED * around.scatter
-        if (
-            wide.change(around.length, point.r.shape[0]) < change / 2
-            and around.misleading_move() is not None
-        ):
-            given = objective.residuals, point.x, point.r, self.matrix, change
-            if found := wide_jacobian(space, self.box, *given):
-                self.point = replace(point, jacobian=DenseJacobian(space, found[0]))
+        is_wide = wide.change(around.length, point.r.shape[0]) >= change / 2
+        if is_wide or around.misleading_move() is None:
+            return True
+        given = objective.residuals, point.x, point.r, self.matrix, change
+        if found := wide_jacobian(space, self.box, *given):
+            self.point = replace(point, jacobian=DenseJacobian(space, found[0]))
+        return found is not None
 
     def fields(self) -> dict[str, Any]:
         space, objective = self.space, self.objective
@@ -433,13 +439,22 @@ class GaussNewton(Solver):
             # The result shows the best point, where nothing else is known.
             x, r, errors = objective.best_x, objective.best_r, None
         else:
-            x, r, errors = self.x, self.r, self._covariance(self.point)
+            x, r, errors = (
+                self.x,
+                self.r,
+                self._covariance(self.point) if self._slopes_hold else None,
+            )
         x = self.x if x is None else x
         return {
             "residuals": None if r is None else space.copy(r),
             "covariance": errors,
-            "at_bound": x < x if self.box is None else (x == self.lower) | (x == self.upper),
+            "at_bound": self._at_bound(x),
         }
+
+    def _at_bound(self, x: Array) -> Array:
+        if self.box is None:
+            return self.space.xp.zeros_like(x, dtype=self.space.xp.bool)
+        return (x == self.lower) | (x == self.upper)
 
     def _covariance(self, point: FitPoint) -> Array | None:
         space, objective, xp = self.space, self.objective, self.space.xp

@@ -1,7 +1,7 @@
 """Tests for a model that jumps about, as one does that is integrated with adaptive steps.
 
 Such a model is smooth from close by, but its slopes there say little of how it changes over a
-standard error. Its jumps stop a run short of any stationary point, and its spikes make it crawl.
+standard error. Its jumps stop a run short of any stationary point, and its spikes make it slow.
 """
 
 from math import inf
@@ -17,13 +17,16 @@ from .fit_point import FitPoint, Residuals
 # last share over each. At a kink, it halves with the interval.
 _HALVINGS, _KEPT, _KEPT_ONCE = 5, 0.25, 0.4
 # A jump is no mere noise if it is above this share of the residuals.
-_LOUDEST = 0.3
+_LARGEST_JUMP = 0.3
 # One of up to so many roundings is left to the ordinary differences.
 _ROUNDINGS = 100.0
 # A Jacobian's error is harmless up to this share of its least singular value, or of its largest.
 _OF_LEAST, _OF_LARGEST = 0.15, 1e-3
 # A variable whose standard error is above this share of its size may leave any smooth regime.
 _LOCAL = 0.1
+# Over this share of a move, a smooth model leaves its cube of the odd part that the slopes miss,
+# and a wrong slope leaves the share itself. Its square tells them apart.
+_SHORTER = 1 / 3
 
 
 class Miss(NamedTuple):
@@ -58,7 +61,7 @@ class Roughness:
 
     def as_noise(self, jump: float) -> float:
         """`jump`, or zero if it is too large for noise or is mere rounding."""
-        return jump if self.rounding < jump < _LOUDEST * self.length else 0.0
+        return jump if self.rounding < jump < _LARGEST_JUMP * self.length else 0.0
 
     def jump_towards(self, x: Array, r: Array) -> float:
         """The length of a jump on the way to `x`, where the residuals are `r`; or zero.
@@ -80,7 +83,7 @@ class Roughness:
         """The length of a jump within a few standard errors, if the slopes hint at one; or zero."""
         if (move := self.misleading_move(turn)) is None:
             return 0.0
-        for x in (self.point.x + move * share for share in (1, -1, 1 / 3, -1 / 3)):
+        for x in (self.point.x + move * share for share in (1, -1, _SHORTER, -_SHORTER)):
             if jump := self.jump_towards(x, self.residuals(x)):
                 return jump
         return 0.0
@@ -111,5 +114,5 @@ class Roughness:
             return None
         if not 2 * harmless < (odd := norm(space, ahead - unexplained(-1))) < inf:
             return None
-        # Over a third of the way, a smooth model leaves a 27th of that, and a wrong slope a third.
-        return move if norm(space, unexplained(1 / 3) - unexplained(-1 / 3)) > odd / 9 else None
+        left = norm(space, unexplained(_SHORTER) - unexplained(-_SHORTER))
+        return move if left > odd * _SHORTER**2 else None

@@ -24,13 +24,21 @@ _MOST_PASSES, _AMISS = 6, 2.0
 _MOST_OF_SIZE, _MOST_OF_ALONE = 0.3, 30.0
 # Once f is below this share of what it was at the jump, the noise is in doubt.
 _STALE = 0.5
+# It is gone if second differences are this many times shorter than the jump was.
+_FADED = 10.0
+# A step that leaves the domain is cut by this factor.
+_SHORTENING = 10.0
+# So many roundings for each variable keep a singular Gram matrix positive definite.
+_SHIFT = 100.0
+# The error that is assumed in the residuals is this share of a jump.
+_ASSUMED_SHARE = 1 / 16
 
 
 class Chord(NamedTuple):
     span: Array
     change: Array
-    bend: float
-    """The length of the second difference."""
+    second_difference: float
+    """Its length."""
 
 
 def wide_jacobian(
@@ -61,8 +69,8 @@ def wide_jacobian(
         if not space.floats(xp.max(abs(changes / change)))[0] < 1 / space.eps:  # or NaN
             break
         if _is_as_expected(space, changes / change, spans @ before.T / change):
-            bends = sorted(chord.bend for chord in chords if chord.bend)
-            return matrix, bends[len(bends) // 2] if bends else 0.0
+            lengths = sorted(chord.second_difference for chord in chords if chord.second_difference)
+            return matrix, lengths[len(lengths) // 2] if lengths else 0.0
     return None
 
 
@@ -90,20 +98,20 @@ def _chord(
         if not space.any(ahead != behind):
             return Chord(ahead - behind, r - r, 0.0)
         r_ahead, r_behind = residuals(ahead), residuals(behind)
-        if (bend := norm(space, r_ahead + r_behind - 2 * r)) < inf:
+        if (second_difference := norm(space, r_ahead + r_behind - 2 * r)) < inf:
             break
-        offset = offset / 10
-    return Chord(ahead - behind, r_ahead - r_behind, bend)
+        offset = offset / _SHORTENING
+    return Chord(ahead - behind, r_ahead - r_behind, second_difference)
 
 
 def _offsets(space: Space, box: Box | None, x: Array, matrix: Array, change: float) -> Array:
     """Conjugate rows, in a lower triangle. A variable on a bound moves only on its own."""
     xp, eye, jacobian = space.xp, space.eye(space.n), DenseJacobian(space, matrix)
-    felt, sizes = jacobian.norms > 0, space.where(x == 0, 1.0, abs(x)) * _MOST_OF_SIZE
-    alone = space.where(felt, change / jacobian.norms, sizes)
-    coupled = felt if box is None else felt & (box.lower < x) & (x < box.upper)
+    has_effect, sizes = jacobian.norms > 0, space.where(x == 0, 1.0, abs(x)) * _MOST_OF_SIZE
+    alone = space.where(has_effect, change / jacobian.norms, sizes)
+    coupled = has_effect if box is None else has_effect & (box.lower < x) & (x < box.upper)
     gram = space.where(coupled[:, None] & coupled, jacobian.gram(alone / change), eye)
-    root = xp.linalg.cholesky(gram + eye * (100 * space.n * space.eps))
+    root = xp.linalg.cholesky(gram + eye * (_SHIFT * space.n * space.eps))
     offsets = xp.tril(xp.linalg.inv(root)) * alone
     excess = xp.max(abs(offsets) / space.maximum(sizes, _MOST_OF_ALONE * alone), axis=1)
     return offsets / space.maximum(excess, 1.0)[:, None]
@@ -132,7 +140,7 @@ class WideDifferences(Stateful):
 
         It is a small part of a jump, since a trial that may just be lower costs only one call.
         """
-        return self.jump / (16 * m**0.5)
+        return _ASSUMED_SHARE * self.jump / m**0.5
 
     def change(self, length: float, m: int) -> float:
         """How much a step should change `m` residuals of this `length`."""
@@ -147,9 +155,12 @@ class WideDifferences(Stateful):
         if found is None:
             self.give_up(f)
             return None
-        self.matrix, bend = found
+        self.matrix, second_difference = found
         if f < _STALE * self.found_at:
-            self.jump, self.found_at = min(self.jump, bend) if 10 * bend > self.jump else 0.0, f
+            self.jump = (
+                min(self.jump, second_difference) if _FADED * second_difference > self.jump else 0.0
+            )
+            self.found_at = f
         return self.matrix
 
     def give_up(self, f: float) -> None:
