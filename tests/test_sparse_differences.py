@@ -243,7 +243,7 @@ def test_a_hessian_is_found_in_few_calls_and_keeps_its_pattern():
         assert_close(found, exact(x), 1e-6)
         assert (found != found.T).nnz == 0
         assert calls <= most
-    assert differences.revisions == 1
+        assert found.nnz == exact(x).nnz
 
 
 def test_the_constraints_pattern_saves_the_search_and_a_total_does_not_fill_it():
@@ -279,10 +279,11 @@ def test_entries_that_vanish_at_the_first_point_are_in_the_pattern():
 @pytest.mark.parametrize("pair", [(3, 700), (10, 13), (998, 0)])
 def test_one_new_coupling_is_noticed_and_added(pair):
     a, differences, x = band(1000, 2).astype(float), hessians_for(1000), point(1000)
-    hessian_at(differences, wave(a)[0], x)
+    before, _ = hessian_at(differences, wave(a)[0], x)
     gradient, exact = wave(vstack([a, [np.isin(np.arange(1000), pair) * 0.1]]).tocsr())
-    assert_close(hessian_at(differences, gradient, x)[0], exact(x), 1e-6)
-    assert differences.revisions == 2
+    after, _ = hessian_at(differences, gradient, x)
+    assert_close(after, exact(x), 1e-6)
+    assert after.nnz == before.nnz + 2
 
 
 @pytest.mark.parametrize("kind", ["noise", "steep"])
@@ -292,7 +293,7 @@ def test_errors_of_the_differences_start_no_search(kind):
     rough = {"noise": lambda x: np.log(x) + 1e-9 * rng.normal(size=500), "steep": np.log}[kind]
     for _ in range(5):
         assert hessian_at(differences, rough, x * (1e-8 if kind == "steep" else 1))[1] <= 11
-    assert differences.revisions == 1
+    assert len(differences.columns) == 500
 
 
 def test_a_hessian_stays_within_the_bounds_and_drops_fixed_variables():

@@ -78,7 +78,10 @@ def _hessian(name: str, hess: Any) -> Any:
     if hess is None or isinstance(hess, HessianUpdateStrategy):
         return None
     if isinstance(hess, str):
-        return checks.choice("hess", hess, SCHEMES)
+        if (scheme := checks.choice("hess", hess, SCHEMES)) != "2-point":
+            message = f"{name}'s `hess` is taken by forward differences, not by {scheme!r}."
+            warn(message, OptimizeWarning)
+        return scheme
     if not callable(hess) or isinstance(hess, type) or hasattr(hess, "matvec"):
         raise TypeError(
             f"{name}'s `hess` must be a function of x and the multipliers, a difference scheme or "

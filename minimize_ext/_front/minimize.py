@@ -6,6 +6,7 @@ from typing import Any
 import scipy.optimize
 from scipy.optimize import OptimizeResult
 
+from .._run.callback import plain
 from .form import flatten
 from .inputs import each_constraint
 from .method import Method
@@ -39,13 +40,14 @@ def minimize(
 
     `method` is one of this package's methods, or its name in either package's spelling. The
     default is `slsqp` with constraints, or `trust_constr` if there are also over 300 variables;
-    `lbfgsb` with bounds; and otherwise `bfgs`. Any other method is handed to SciPy.
+    `lbfgsb` with bounds; and otherwise `bfgs`. A default method calls `callback` with one argument
+    and ignores what it returns. Any other method is handed to SciPy.
     """
     if method is None:
         constraints = each_constraint(constraints)
         method = scipys_default(bounds, constraints)
         if method is slsqp and _is_large(x0, options or {}):
-            method = trust_constr
+            method, callback = trust_constr, None if callback is None else plain(callback)
     elif isinstance(method, str):
         method = find_method(method) or _scipy_only(method)
     inputs = {"jac": jac, "hess": hess, "hessp": hessp, "bounds": bounds}

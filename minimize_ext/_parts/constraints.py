@@ -1,5 +1,6 @@
 """What a constrained solver is given besides the objective, and what it tells its termination."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -9,6 +10,12 @@ from .arrays import Array
 from .hessians.curvature import Curvature
 from .matrices import HostMatrix
 from .report import Lead, Report
+
+
+class Patterned(NamedTuple):
+    rows: slice
+    pattern: HostMatrix
+    values: Callable[[np.ndarray], np.ndarray]
 
 
 class Constraints(Protocol):
@@ -27,6 +34,8 @@ class Constraints(Protocol):
 
     hess_scheme: bool
     """Whether the user has asked for any constraint's Hessian by differences."""
+    keeps_feasible: bool
+    """Whether any constraint has `keep_feasible`."""
     sparse: bool
     """Whether any Jacobian has come as a sparse matrix."""
     rows: list[slice]
@@ -67,6 +76,9 @@ class Constraints(Protocol):
 
     def given_jacobians(self) -> dict[str, slice]:
         """The name and the rows of each constraint whose `jac` is the user's."""
+
+    def patterns(self) -> dict[str, Patterned]:
+        """Each constraint that is differenced by its `finite_diff_jac_sparsity`, by name."""
 
     def one_sided(self, multipliers: np.ndarray) -> np.ndarray:
         """SciPy's multipliers from those of the rows: equalities, then one for each finite side."""

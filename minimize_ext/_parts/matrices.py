@@ -12,7 +12,7 @@ HostMatrix: TypeAlias = Any
 """A NumPy array or a `csr_array`."""
 
 # Up to this many rows and columns in all, a dense factorisation is the quicker, and it can pivot.
-DENSE_UP_TO = 200
+DENSE_ORDER = 200
 # A matrix with more than this share of its entries set gains nothing from being sparse.
 _FULL_SHARE = 0.1
 
@@ -63,7 +63,7 @@ def is_full(matrix: HostMatrix) -> bool:
 
 def in_best_form(matrix: HostMatrix) -> HostMatrix:
     """Dense if it is small, and sparse if it is large and mostly zeros."""
-    if sum(matrix.shape) <= DENSE_UP_TO:
+    if sum(matrix.shape) <= DENSE_ORDER:
         return dense(matrix)
     return matrix if is_full(matrix) else sparse(matrix)
 
@@ -86,12 +86,12 @@ def stack_rows(parts: Sequence[HostMatrix]) -> HostMatrix:
     return vstack([*map(sparse, parts)]) if any(map(issparse, parts)) else np.concatenate(parts)
 
 
-def packed(matrix: HostMatrix) -> list[np.ndarray]:
+def to_arrays(matrix: HostMatrix) -> list[np.ndarray]:
     """Plain arrays, which a checkpoint can hold."""
     if type(matrix) is np.ndarray:
         return [matrix]
     return [matrix.data, matrix.indices, matrix.indptr, np.array(matrix.shape)]
 
 
-def unpacked(arrays: Sequence[np.ndarray]) -> HostMatrix:
+def from_arrays(arrays: Sequence[np.ndarray]) -> HostMatrix:
     return arrays[0] if len(arrays) == 1 else csr_array(tuple(arrays[:3]), tuple(arrays[3]))

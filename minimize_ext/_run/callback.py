@@ -45,16 +45,39 @@ def print_iteration(run: Run) -> None:
     print(f"{run.nit:5} {state.nfev:7}", *(f"{value:17.8e}" for value in figures.values()))
 
 
-def callback_observer(
-    callback: Callable[..., Any], convert: Callable[[Any], Any] | None = None
-) -> Observer:
+def _signature(callback: Callable[..., Any]) -> inspect.Signature:
     if not callable(callback):
         raise TypeError(f"`callback` must be a function, not {type(callback).__name__}.")
     try:
-        signature = inspect.signature(callback, **_UNEVALUATED)
+        return inspect.signature(callback, **_UNEVALUATED)
     except ValueError:  # some built-ins have no signature
-        signature = inspect.Signature()
-    wants_result = set(signature.parameters) == {"intermediate_result"}
+        return inspect.Signature()
+
+
+def _wants_result(signature: inspect.Signature) -> bool:
+    return set(signature.parameters) == {"intermediate_result"}
+
+
+def plain(callback: Callable[..., Any]) -> Callable[..., None]:
+    """`callback` as most methods treat it: it gets one argument, and what it returns is ignored."""
+
+    def with_result(intermediate_result: OptimizeResult) -> None:
+        callback(intermediate_result=intermediate_result)
+
+    def with_x(x: Any) -> None:
+        callback(x)
+
+    return with_result if _wants_result(_signature(callback)) else with_x
+
+
+def callback_observer(
+    callback: Callable[..., Any],
+    convert: Callable[[Any], Any] | None = None,
+    convert_result: Callable[[OptimizeResult], None] | None = None,
+) -> Observer:
+    """`convert` gives x the user's form, and `convert_result` the vectors of a whole state."""
+    signature = _signature(callback)
+    wants_result = _wants_result(signature)
 
     def observer(run: Run) -> None:
         solver, call = run.solver, run.objective.call
@@ -62,13 +85,16 @@ def callback_observer(
         x = x if convert is None else convert(x)
         try:
             if solver.spec.interior:
-                state = state_of(run, x)
+                state = state_of(run, solver.space.copy(solver.x))
+                if convert_result is not None:
+                    convert_result(state)
+                state.x = x
                 if wants_result:
                     stop = call(callback, intermediate_result=state)
                 else:
                     stop = call(callback, x, state) if _takes_two(signature) else call(callback, x)
                 if isinstance(stop, int | np.bool_) and stop:
-                    raise StopIteration
+                    raise Stop(Cause.CALLBACK, "`callback` returned True.")
             elif wants_result:
                 result = OptimizeResult(x=x, fun=solver.f, nit=run.nit, **solver.figures())
                 if "epochs" in result:  # whole ones, as in the final result

@@ -14,6 +14,7 @@ from scipy.sparse import csr_array, issparse
 
 from .._parts.arrays import NumPySpace, Space
 from .._parts.box import Box
+from .._parts.constraints import Patterned
 from .._parts.hessians.curvature import Curvature
 from .._parts.matrices import HostMatrix, dense, entries, fetched, stack_rows, with_entries
 from .._parts.measure.coloured_sweep import in_turn
@@ -255,6 +256,7 @@ class StackedConstraints(Stateful):
         self.blocks = blocks
         self.differenced = any(block.differences is not None for block in blocks)
         self.hess_scheme = any(isinstance(block.hess, str) for block in blocks)
+        self.keeps_feasible = any(np.any(block.keep_feasible) for block in blocks)
         self.calls = [block.calls for block in blocks]
         self._lay_out([])
 
@@ -367,6 +369,13 @@ class StackedConstraints(Stateful):
     def given_jacobians(self) -> dict[str, slice]:
         blocks = zip(self.blocks, self.rows, strict=True)
         return {block.name: rows for block, rows in blocks if block.jac is not None}
+
+    def patterns(self) -> dict[str, Patterned]:
+        return {
+            block.name: Patterned(rows, block.differences.entries.pattern, block.values)
+            for block, rows in self._filled()
+            if isinstance(block.differences, SparseRowDifferences)
+        }
 
     def one_sided(self, multipliers: np.ndarray) -> np.ndarray:
         equalities = []

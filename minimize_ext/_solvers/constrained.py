@@ -181,7 +181,7 @@ class Constrained(Solver):
         if not np.array_equal(self.best_point, self.point):
             self.x, self.f, self.g = self.space.asarray(self.best_point), self.best_f, UNSET
         self.violation = self.best_violation
-        if stop.message == Cause.INFEASIBLE.value and self.constraints is not None:
+        if stop.cause is Cause.INFEASIBLE and self.constraints is not None:
             worst = int((self.violation / self.magnitudes).argmax())
             name, by = self.constraints.name_of(worst), self.violation[worst]
             return Stop(stop.cause, f"{stop.message} The worst is {name}, violated by {by:.3g}.")

@@ -14,7 +14,7 @@ from .._parts.box import unblocked
 from .._parts.hessians.curvature import SMALL, Curvature, Matrix
 from .._parts.hessians.scaling import jacobi
 from .._parts.lines.line_search import Wolfe
-from .._parts.matrices import HostMatrix, dense, packed, sparse, unpacked
+from .._parts.matrices import HostMatrix, dense, from_arrays, sparse, to_arrays
 from .._parts.problem import Problem
 from .._parts.secants.dense_inverse import DenseInverse
 from .._parts.stop import Cause, Stop
@@ -33,6 +33,11 @@ _HEADINGS = {
     1: "`gtol` termination condition is satisfied.",
     2: "`xtol` termination condition is satisfied.",
 }
+# Programs match on SciPy's opening, which names the wrong limit.
+_OUT_OF_ITERATIONS = (
+    "The maximum number of function evaluations is exceeded. That is SciPy's phrase for the limit "
+    "on iterations. Raise `maxiter` to go on."
+)
 
 
 def step_length(space: Space, before: Array, _: Any, x: Array, __: Any) -> Scalar:
@@ -77,6 +82,19 @@ class Fields(Solver):
             return Stop(stop.cause, f"{_HEADINGS[status]} {stop.message}", status)
         return stop
 
+    @property
+    def _is_differenced(self) -> bool:
+        constraints = self.problem.constraints
+        return self.objective.differenced or (constraints is not None and constraints.differenced)
+
+    def _identity(self, others_sparse: bool) -> Any:
+        """The Jacobian of the bounds. A large one is dense only on request."""
+        space = self.space
+        if others_sparse or (space.n > SMALL and self.options.sparse_jacobian is None):
+            return eye_array(space.n, format="csr")
+        space.require(space.n**2, "The bounds' dense Jacobian", "Leave `sparse_jacobian` out.")
+        return space.eye(space.n)
+
     def described(
         self,
         rows: list[tuple[Array, HostMatrix, Array, list[int]]],
@@ -100,8 +118,9 @@ class Fields(Solver):
             for _, matrix, _, _ in rows
         ]
         if self.box is not None:  # as in SciPy, the bounds are the last constraint
-            identity = eye_array(space.n, format="csr")
-            jacobians.append(identity if wanted or space.n > SMALL else space.eye(space.n))
+            jacobians.append(self._identity(wanted))
+            if self._is_differenced:  # no call may move a fixed variable to find its slope
+                held = space.where(self.box.lower == self.box.upper, nan, held)
             rows = [*rows, (space.copy(self.x), None, held, [0, 0, 0])]
         fields = {
             "constr": [row[0] for row in rows],
@@ -159,7 +178,8 @@ class TrustConstr(Fields, InteriorPoint):
     initial_tr_radius : float, optional
         With constraints, the longest that the first step may be.
     sparse_jacobian : bool, optional
-        Whether the result's Jacobians are sparse. By default they are if any was given so.
+        Whether the result's Jacobians are sparse. By default they are if any was given so, and
+        that of the bounds is also beyond 100 variables.
     verbose : int
         1 prints a summary, and 2 or 3 a line for each iteration too.
     initial_constr_penalty, factorization_method
@@ -187,9 +207,9 @@ class TrustConstr(Fields, InteriorPoint):
             Cause.CALLBACK: 3,
             Cause.INFEASIBLE: 4,
         },
+        messages={Cause.ITERATIONS: _OUT_OF_ITERATIONS},
         headings={
             "within `xtol`": _HEADINGS[2],
-            Cause.ITERATIONS: "The maximum number of function evaluations is exceeded.",
             Cause.INFEASIBLE: "Constraint violation exceeds 'gtol'.",
         },
     )
@@ -207,22 +227,25 @@ class TrustConstr(Fields, InteriorPoint):
 
     def finish(self, stop: Stop) -> Stop:
         stop = super().finish(stop)
-        if self.g is None and self.jacobian_arrays:  # x is the best point, and is no iterate
+        fixed = stop.cause is Cause.CONVERGED and not self.free.any()
+        if self.g is None and (self.jacobian_arrays or fixed):  # x is the best point, no iterate
             self.jacobian_arrays, self.c = [], self.constraints.values(self.best_point)
             with suppress(Stop):
-                self.jacobian_arrays = packed(self.constraints.matrix(self.best_point, self.c))
+                self.jacobian_arrays = to_arrays(self.constraints.matrix(self.best_point, self.c))
         return stop
 
     def fields(self) -> dict[str, Any]:
         space, constraints, n, barrier = self.space, self.constraints, self.n, self.barrier
         y, c = np.full(len(self.c), nan), self.c
         held = residual = np.full(n, nan)
-        jacobian = unpacked(self.jacobian_arrays) if self.jacobian_arrays else None
+        jacobian = from_arrays(self.jacobian_arrays) if self.jacobian_arrays else None
         if self.g is not None and self.iterate_arrays:
             at = self.iterate
             y, slopes = at.y, self.lagrangian_gradient(at.y)[:n]
             held = np.where(self.free, -barrier.summed(barrier.signs * at.z)[:n], -slopes)
             residual = slopes + held
+        elif not self.free.any():  # the bounds take up the whole gradient
+            y, residual = np.zeros(len(c)), np.zeros(n)
         rows = [
             (
                 space.asarray(c[own].copy()),

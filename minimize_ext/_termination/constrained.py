@@ -2,12 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from math import inf
+from typing import Any
 
 import numpy as np
 
+from .._parts.arrays import NumPySpace
 from .._parts.constraints import ConstrainedLead, ConstrainedReport, Derivatives, Sample
 from .._parts.matrices import HostMatrix
+from .._parts.measure.pattern_check import incomplete_row
 from .._parts.measure.scales import ROUNDINGS
 from .._parts.measure.singularities import PART, is_proportional
 from .._parts.patterns import scattered
@@ -17,7 +21,7 @@ from .._parts.stop import Cause, Stop, converged
 from .._parts.subproblems.restoration import restore_feasibility
 from .._solvers.constrained import EMPTY, Constrained
 from .._solvers.solver import Solver
-from .accuracy import CLEAR
+from .accuracy import CLEAR, SLACK
 from .curvature_bound import Pair
 from .reduced import ReducedProblem
 from .site import Site
@@ -34,6 +38,12 @@ _WRONG_JACOBIAN = (
     "{}'s `jac` disagrees with its `fun`: the slope is not the one that the values show. "
     "Check it with `minimize_ext.check_gradient`, or leave it out."
 )
+_INCOMPLETE_PATTERN = (
+    "{}'s `finite_diff_jac_sparsity` misses an entry: row {} depends on a variable that is not "
+    "marked in it. Mark every entry that can be other than zero, or leave the pattern out."
+)
+# A row is suspected of a missing entry if its slopes leave this share of its change unexplained.
+_UNEXPLAINED = 1e-4
 # So many short steps in a row, this many tolerances from the constraints, will not get there.
 _MOST_SETBACKS, _FAR = 8, 1e4
 # A search for feasibility is repeated, up to so often, if it leaves this share of the violation.
@@ -42,6 +52,28 @@ _MOST_RESTORATIONS, _HEADWAY = 10, 0.1
 _CLOSE = 1e-3
 # A restored point is passed over for the best if it gives up this share of that one's gain.
 _GIVEN_UP = 1e-2
+
+
+def _change(
+    inside: Callable[[np.ndarray], np.ndarray],
+    values_at: Callable[[np.ndarray], np.ndarray],
+    values: np.ndarray,
+    point: Any,
+) -> Any:
+    return values_at(inside(point)) - values
+
+
+def _is_level(verification: Verification) -> bool:
+    """Whether exact slopes show a minimum, and promise nothing over the whole size of x.
+
+    Where f is constant along the constraints, its values do not bend, and so confirm nothing.
+    """
+    site = verification.site
+    if not (site.landscape.exact and verification.shown.passed):
+        return False
+    free = site.free(site.g)
+    slopes = site.g if free is None else site.op.keep(site.g, free)
+    return bool(site.dot(abs(slopes), site.sizes()) <= site.accuracy.tolerance(SLACK))
 
 
 class ConstrainedTermination(Termination):
@@ -124,6 +156,7 @@ class ConstrainedTermination(Termination):
     def verify(self, may_move: bool) -> bool:
         solver, constraints = self.solver, self.constraints
         if self.is_met:
+            self._audit_patterns()
             return super().verify(may_move)
         if not may_move:
             raise Stop(Cause.ITERATIONS)
@@ -221,6 +254,8 @@ class ConstrainedTermination(Termination):
     def _act(self, verification: Verification) -> bool:
         solver, reduced, found = self.solver, self.reduced, verification.lead
         self.objective.scales.note_noise(reduced.scales.noise, reduced.scales.noise_at, True)
+        if verification.verdict in (Verdict.STALLED, Verdict.MISLED) and _is_level(verification):
+            verification.verdict = Verdict.CONVERGED
         if verification.verdict == Verdict.LOWER:
             found.x = reduced.extend(found.x)  # type: ignore[arg-type]
         sample = solver.here() if found.x is reduced.x else reduced.sample(found.x)[0]  # type: ignore[arg-type]
@@ -237,6 +272,7 @@ class ConstrainedTermination(Termination):
     def _audit_jacobians(self, rows: np.ndarray, jacobian: HostMatrix = None) -> None:
         """End the run if one of these `rows` changes in a way that its given `jac` denies."""
         solver, constraints = self.solver, self.constraints
+        self._audit_patterns(jacobian)
         if not (solver.spec.gradient and len(rows) and (given := constraints.given_jacobians())):
             return
         jacobian = constraints.matrix(solver.point, solver.c) if jacobian is None else jacobian
@@ -247,6 +283,33 @@ class ConstrainedTermination(Termination):
             if wrong[own].any():
                 raise Stop(Cause.BAD_GRADIENT, _WRONG_JACOBIAN.format(name))
 
+    def _audit_patterns(self, jacobian: HostMatrix = None) -> None:
+        """End the run if a row depends on a variable that its pattern leaves out."""
+        solver, point = self.solver, self.solver.point
+        if not (solver.spec.gradient and (patterns := self.constraints.patterns())):
+            return
+        jacobian = self.constraints.matrix(point, solver.c) if jacobian is None else jacobian
+        near = self._near(1.0)
+        foretold = jacobian.dot(near - point)
+        allowed = _UNEXPLAINED * abs(jacobian).dot(abs(near - point)) + 4 * solver.rounding
+        for name, (rows, pattern, values_at) in patterns.items():
+            change_at = partial(_change, solver.inside, values_at, solver.c[rows])
+            errors = change_at(near) - foretold[rows]
+            row = incomplete_row(
+                NumPySpace(point), pattern, change_at, point, near, errors, allowed[rows]
+            )
+            if row is not None:
+                raise Stop(Cause.BAD_GRADIENT, _INCOMPLETE_PATTERN.format(name, row))
+
+    def _near(self, side: float) -> np.ndarray:
+        """A point a short way from x. A positive `side` is away from the nearer bounds."""
+        solver = self.solver
+        point, sizes = solver.point, solver.sizes() * solver.precision ** (1 / 3)
+        offset = side * abs(solver.space.to_host(scattered(solver.space))) * sizes
+        return solver.inside(
+            point + np.where(solver.high - point > point - solver.low, offset, -offset)
+        )
+
     def _denied(
         self,
         values_at: Callable[[np.ndarray], np.ndarray],
@@ -256,15 +319,13 @@ class ConstrainedTermination(Termination):
         noise: np.ndarray | float,
     ) -> np.ndarray:
         """Which of the `values` at x change over a short move in a way that the `slopes` deny."""
-        solver = self.solver
-        point, sizes = solver.point, solver.sizes() * solver.precision ** (1 / 3)
-        offset = abs(solver.space.to_host(scattered(solver.space))) * sizes
-        near = solver.inside(
-            point + np.where(solver.high - point > point - solver.low, offset, -offset)
-        )
-        there, start = values_at(near), slopes.dot(near - point)
+        solver, point = self.solver, self.solver.point
+        there = values_at(near := self._near(1.0))
+        if not np.isfinite(there).any():  # outside the domain, or a row with `keep_feasible`
+            there = values_at(near := self._near(-1.0))
+        start = slopes.dot(near - point)
         allowed = 0.1 * abs(start) + noise
-        if not (wrong := abs(there - values - start) > allowed).any():
+        if not (wrong := np.isfinite(there) & (abs(there - values - start) > allowed)).any():
             return wrong
         end = slopes_at(near, there).dot(near - point)
         error = there - values - (start + end) / 2

@@ -11,7 +11,7 @@ from .._parts.report import Report
 from .._parts.state import stored
 from .._parts.stop import Cause, Stop, converged
 from .._solvers.interior.iteration import InteriorPoint
-from .accuracy import CLEAR, SLACK, Accuracy
+from .accuracy import CLEAR, SLACK, SURE, Accuracy
 from .constrained import STRAYED, ConstrainedTermination
 from .termination import STATIONARY
 
@@ -35,6 +35,7 @@ class InteriorTermination(ConstrainedTermination):
     verifications: int = stored("verifications", 0)
     least_excess: float = stored("least_excess", inf)
     """The least violation that had been seen at the last fresh start."""
+    nudged: bool = stored("nudged", False)
 
     def watch(self, report: Report) -> bool:
         solver, monitor = self.solver, self.monitor
@@ -70,25 +71,43 @@ class InteriorTermination(ConstrainedTermination):
         solver, monitor = self.solver, self.monitor
         if self.is_met or not may_move or solver.hessian.is_modelled:
             return self._verify_as_usual(may_move)
-        small, stuck = solver.n <= SMALL, monitor.stalled or monitor.unbounded
         accuracy, feasible = self._accuracy(), solver.is_feasible(solver.violation)
         accuracy = replace(accuracy, least=max(accuracy.least, solver.noise()))
-        left, stride = solver.remaining() if feasible else (inf, inf)
-        left = left if stuck else max(left, monitor.left)
-        done = accuracy.is_negligible(left, stride, CLEAR if stuck and not small else SLACK)
-        checkup = monitor.steps >= monitor.checkup_at
-        if small and not done and (stuck or checkup):
-            return self._verify_as_usual(may_move)
-        if done or stuck or checkup:
-            self._audit_gradient()
-            self._audit_jacobians(np.arange(len(solver.c)), solver.jacobian.matrix)
-        if (done or stuck) and not self._refine_differences():
-            if done:
-                return self._conclude(converged(STATIONARY), accuracy)
-            self._start_afresh(feasible)
+        stuck = monitor.stalled or monitor.unbounded
+        left = self._negligible_rest(accuracy, stuck) if feasible else None
+        if left is not None:
+            self._audit()
+            if not self._refine_differences():
+                return self._end(left, accuracy)
+        elif stuck or monitor.steps >= monitor.checkup_at:
+            if solver.n <= SMALL:
+                return self._verify_as_usual(may_move)
+            self._audit()
+            if stuck and not self._refine_differences():
+                self._start_afresh(feasible)
         self.setbacks = 0
         self._resume(solver.f, accuracy)
         return False
+
+    def _negligible_rest(self, accuracy: Accuracy, stuck: bool) -> float | None:
+        """The gain that is left by Newton's model, or None if that matters."""
+        left, stride = self.solver.remaining()
+        left = left if stuck else max(left, self.monitor.left)
+        slack = CLEAR if stuck and self.solver.n > SMALL else SLACK
+        return left if accuracy.is_negligible(left, stride, slack) else None
+
+    def _end(self, left: float, accuracy: Accuracy) -> bool:
+        """Conclude, unless the values of f show far more than the model has `left`."""
+        solver, f = self.solver, self.solver.f
+        if not solver.descend(SURE * max(left, accuracy.tolerance(SLACK))):
+            return self._conclude(converged(STATIONARY), accuracy)
+        self.setbacks = 0
+        self._resume(f, accuracy)
+        return True
+
+    def _audit(self) -> None:
+        self._audit_gradient()
+        self._audit_jacobians(np.arange(len(self.solver.c)), self.solver.jacobian.matrix)
 
     def _verify_as_usual(self, may_move: bool) -> bool:
         moved = super().verify(may_move)
@@ -119,12 +138,18 @@ class InteriorTermination(ConstrainedTermination):
                 raise Stop(Cause.BAD_GRADIENT)
 
     def _start_afresh(self, feasible: bool) -> None:
-        """Unless the last fresh start has come no nearer to the constraints."""
+        """Unless the last fresh start has come no nearer to the constraints.
+
+        Before a problem is called infeasible, one more is made from a point nearby.
+        """
         solver = self.solver
         excess = float(solver.strictness @ solver.best_violation)
         if feasible or not excess < self.least_excess / 2:
-            if not solver.is_feasible(solver.best_violation):
+            if solver.is_feasible(solver.best_violation):
+                raise Stop(Cause.STALLED, None if feasible else STRAYED)
+            if self.nudged:
                 raise Stop(Cause.INFEASIBLE)
-            raise Stop(Cause.STALLED, None if feasible else STRAYED)
+            solver.nudge()
+            self.nudged = True
         self.least_excess = excess
         solver.restart(0)

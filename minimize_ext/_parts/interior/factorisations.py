@@ -12,8 +12,9 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.sparse import csc_array, csr_array
 
+from ..arrays import NumPySpace
 from ..hessians.cholesky import factor_on_host
-from ..matrices import DENSE_UP_TO, HostMatrix, dense, sparse
+from ..matrices import DENSE_ORDER, HostMatrix, dense, sparse
 
 Solve = Callable[[np.ndarray], np.ndarray]
 
@@ -28,21 +29,34 @@ _SAFE_PIVOTS = 1e-12, -1e-9
 _CONDENSED_PIVOT = -1e-11
 
 
+def _require(elements: int, n: int) -> None:
+    """Refuse so many numbers for `n` variables, if the host has no room for them."""
+    if elements > DENSE_ORDER**2:
+        advice = "Give every Hessian and Jacobian as a sparse matrix."
+        NumPySpace(np.empty(n)).require(elements, "A dense factorisation", advice)
+
+
 class DenseFactors:
     def __init__(self, hessians: Sequence[HostMatrix], jacobian: HostMatrix) -> None:
-        self.jacobian, n = dense(jacobian), jacobian.shape[1]
+        m, n = jacobian.shape
+        _require(2 * n * (m + n), n)  # each block, and its factor or its product with one
+        self.jacobian, self._safe = dense(jacobian), False
         self.hessian = reduce(np.add, map(dense, hessians)) if hessians else np.zeros((n, n))
 
     def factor(self, diagonal: np.ndarray, scale: np.ndarray) -> Solve | None:
         """None unless the inertia is right. `scale` brings the rows and columns to unit size."""
         m, n = self.jacobian.shape
-        if m > 2 * n and m + n > DENSE_UP_TO:
+        if self._safe:
+            diagonal = diagonal + np.repeat(_SAFE_PIVOTS, [n, m]) / (scale * scale)
+        if m > 2 * n and m + n > DENSE_ORDER:
             return self._condensed(diagonal, scale)
         solve = self._by_blocks(diagonal) if n >= _CHOLESKY_FROM else None
         return solve or self._whole(diagonal, scale)
 
     def make_safer(self) -> bool:
-        return False
+        """Whether the next factors of this matrix can be more stable, at a cost in accuracy."""
+        before, self._safe = self._safe, True
+        return not before
 
     def _condensed(self, diagonal: np.ndarray, scale: np.ndarray) -> Solve | None:
         """With the rows eliminated, as they far outnumber the variables. It is approximate."""
@@ -64,6 +78,7 @@ class DenseFactors:
         lower: Any
         if (upper := factor_on_host(self.hessian, diagonal[:n])) is None:
             return None
+        _require(2 * len(jacobian) ** 2, n)
         across = upper(jacobian.T)
         if (lower := factor_on_host(jacobian @ across, -diagonal[n:])) is None:
             return None
@@ -77,6 +92,7 @@ class DenseFactors:
     def _whole(self, diagonal: np.ndarray, scale: np.ndarray) -> Solve | None:
         """By Bunch and Kaufman's pivoting."""
         (m, n), size = self.jacobian.shape, len(diagonal)
+        _require(size * size, n)
         matrix = np.zeros((size, size))
         matrix[:n, :n], matrix[n:, :n] = self.hessian, self.jacobian
         matrix.ravel()[:: size + 1] += diagonal
@@ -109,7 +125,7 @@ class SparseFactors:
         return self
 
     def make_safer(self) -> bool:
-        """Whether the next factors of this matrix can be more stable, at a cost in accuracy."""
+        """As for `DenseFactors`."""
         before, self._pivots = self._pivots, _SAFE_PIVOTS
         return before != _SAFE_PIVOTS
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..matrices import DENSE_UP_TO, HostMatrix, Jacobian, is_full
+from ..matrices import DENSE_ORDER, HostMatrix, Jacobian, is_full
 from .factorisations import DenseFactors, Solve, SparseFactors
 
 # Algorithm IC: the first, least and largest shift of the Hessian, and the factors between trials.
@@ -24,7 +24,7 @@ _LOOSE = 1e-3
 
 def _is_dense(hessians: Sequence[HostMatrix], jacobian: HostMatrix) -> bool:
     m, n = jacobian.shape
-    if m + n <= DENSE_UP_TO:
+    if m + n <= DENSE_ORDER:
         return True
     if m > 2 * n:  # the sparse ordering, too, eliminates such rows first
         return is_full(jacobian)

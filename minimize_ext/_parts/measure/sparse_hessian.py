@@ -109,8 +109,6 @@ class SparseHessian(Stateful):
     """Whether the Hessian has proved dense."""
     precision: float = stored("precision", 0.0)
     """The gradient's, if it has proved noisier than it was said to be."""
-    revisions: int = stored("revisions", 0)
-    """How often the pattern has grown. While this stays, so do the matrix's index arrays."""
 
     def __init__(self, host: NumPySpace, box: Box | None) -> None:
         self.space, self.box = host, box
@@ -223,7 +221,6 @@ class SparseHessian(Stateful):
             self.dense = True
             return
         pattern = self._among_free(known + found)
-        self.revisions += self.columns is None or pattern.nnz > len(self.columns)
         self.starts, self.columns, self._plan = pattern.indptr, pattern.indices, None
 
     def _among_free(self, matrix: Any) -> csr_array:

@@ -18,7 +18,7 @@ from ..._parts.interior.lagrangian import LagrangianHessian, Slopes, Terms
 from ..._parts.interior.newton_system import Frame, NewtonSystem
 from ..._parts.interior.schedule import Errors, Schedule
 from ..._parts.interior.units import Units
-from ..._parts.matrices import HostMatrix, Jacobian, in_best_form, packed, unpacked
+from ..._parts.matrices import HostMatrix, Jacobian, from_arrays, in_best_form, to_arrays
 from ..._parts.problem import Problem
 from ..._parts.state import stored
 from ..constrained import EMPTY, Constrained
@@ -61,7 +61,7 @@ class BarrierProblem(Constrained):
     def restore(self, saved: Mapping[str, Any], space: Space) -> None:
         super().restore(saved, space)
         if self.jacobian_arrays:
-            self.jacobian = Jacobian(unpacked(self.jacobian_arrays))
+            self.jacobian = Jacobian(from_arrays(self.jacobian_arrays))
 
     @cached_property
     def barrier(self) -> Barrier:
@@ -123,7 +123,7 @@ class BarrierProblem(Constrained):
         """Move x. The iterate is the caller's to bring into line."""
         self.move_to(sample)
         self.g, self.gradient, matrix = derivatives
-        self.jacobian, self.jacobian_arrays = Jacobian(matrix), packed(matrix)
+        self.jacobian, self.jacobian_arrays = Jacobian(matrix), to_arrays(matrix)
         self.set_tolerances(self.jacobian.magnitudes @ self.sizes() + abs(self.c))
         self.gradient_norm = inf
 

@@ -5,7 +5,7 @@ from math import inf, sqrt
 
 import numpy as np
 
-from ..._parts.arrays import Array
+from ..._parts.arrays import Array, NumPySpace
 from ..._parts.constraints import ConstrainedLead, ConstrainedReport, Derivatives
 from ..._parts.hessians.curvature import SMALL
 from ..._parts.interior.barrier import Iterate
@@ -15,6 +15,7 @@ from ..._parts.interior.newton_system import NewtonSystem
 from ..._parts.interior.schedule import FIRST_MU, KAPPA_EPSILON, KAPPA_MU, Errors
 from ..._parts.interior.units import DRIFT
 from ..._parts.matrices import dense
+from ..._parts.patterns import scattered
 from ..._parts.problem import Problem
 from ..._parts.report import BUSY, ITERATED, STALLED, Lead, Report
 from ..._parts.state import stored
@@ -22,10 +23,14 @@ from ..solver import Options, Pace
 from .barrier_problem import BarrierProblem
 from .line_search import Found, LineSearch, Step
 from .restoration import Restoration
-from .saddle import leave_saddle
+from .saddle import WayOn, follow_slope, leave_saddle
 
 # The start is moved this share of the sizes inside the bounds (section 3.6).
 _PUSH = 1e-2
+# Where that would break a row with `keep_feasible`, the first of these that does not.
+_PUSHES = (_PUSH, 1e-3, 1e-4, 1e-6, 1e-8, 0.0)
+# The moves, as shares of the sizes, that are tried to get off a saddle of the violation.
+_NUDGES = (0.1, -0.1, 1e-3, -1e-3)
 # A variable this share of its size from a bound is on it. Any further, and it shows its own scale.
 _ON_BOUND = 1e-6
 # Below this violation, the constraints are no reason for a step's troubles.
@@ -72,6 +77,11 @@ class InteriorOptions(Options):
         return self.initial_barrier_tolerance / (self.initial_barrier_parameter or FIRST_MU)
 
 
+def _has_gained(step: Step, alpha: float, fall: float) -> bool:
+    """Whether this share of the `step`, with this `fall`, has got anything above the noise."""
+    return (alpha > _SHORT and step.decrement > step.noise) or fall > _CLEAR_FALL * step.noise
+
+
 class InteriorPoint(BarrierProblem):
     restoration: Restoration = stored("restoration")
     shift: float = stored("last_shift", 0.0)
@@ -93,16 +103,29 @@ class InteriorPoint(BarrierProblem):
 
     def start(self, x0: Array) -> None:
         given = self.space.to_host(x0).astype(float)
-        self.evaluate_start(self.space.asarray(self.inside(self._pushed(given, _PUSH))))
-        if self.violation[self.kept].any():
-            raise ValueError(
-                "`x0` is infeasible with respect to some inequality constraint with "
-                "`keep_feasible` set to True."
-            )
+        self.evaluate_start(self.space.asarray(self._first_point(given)))
         if self.free.any():
             self.arrive(self.here(), self.differentiate_start())
             self._set_out(_PUSH)
             self.schedule.mu = self.options.initial_barrier_parameter or self.mu
+        if not np.array_equal(given, self.point):  # a run that is cut short may not better it
+            c = self.constraints.values(given := self.inside(given))
+            if self.is_feasible(self.violation_of(c)):
+                self.evaluate(given, c)
+
+    def _first_point(self, given: np.ndarray) -> np.ndarray:
+        """As far inside the bounds as the rows with `keep_feasible` allow. f is not called."""
+        constraints = self.constraints
+        for share in _PUSHES:
+            point = self.inside(self._pushed(given, share))
+            if not constraints.keeps_feasible:
+                return point
+            if not self.violation_of(constraints.values(point))[self.kept].any():
+                return point
+        raise ValueError(
+            "`x0` is infeasible with respect to some inequality constraint with "
+            "`keep_feasible` set to True."
+        )
 
     def _pushed(self, point: np.ndarray, share: float) -> np.ndarray:
         """`point`, a `share` of its sizes inside the bounds."""
@@ -180,21 +203,27 @@ class InteriorPoint(BarrierProblem):
         rescaled = self._revise_mu(step, found, at, errors) and self._rescale(terms, s, sy)
         if rescaled or self.mu != mu:
             self.reset_filter()
-        self.short_steps = self.short_steps + 1 if found.alpha < _SHORT else 0
-        if self.short_steps > _MOST_SHORT_STEPS and start.theta > _NEARLY_FEASIBLE:
-            self._recover(inf)
+        self._note_length(found.alpha, start.theta)
 
         nearer = self.theta(self.c, found.iterate.w) < _NEARER * start.theta
-        idle = step.decrement <= max(step.noise, self.schedule.negligible)
-        astray = idle and not self.is_feasible(self.violation)
-        self.wandering = astray and (self.wandering or not nearer)
-        gained = found.alpha > _SHORT and step.decrement > step.noise
-        progress = gained or fall > _CLEAR_FALL * step.noise or self.mu < mu or nearer
+        self._note_wandering(step, nearer)
+        progress = nearer or self.mu < mu or _has_gained(step, found.alpha, fall)
         gain, full = step.decrement * progress, found.alpha > _FULL
         left = self._left(step, full, min(errors.dual / steepness, 1.0) if steepness else 0.0)
         if self.barrier.count and mu > (self.options.barrier_tol or inf):
             left = inf
         return ConstrainedReport(True, False, x, f, None, gain, left, sy, full, f - self.f, secant)
+
+    def _note_length(self, alpha: float, theta: float) -> None:
+        """Many short steps away from the constraints call for the restoration phase."""
+        self.short_steps = self.short_steps + 1 if alpha < _SHORT else 0
+        if self.short_steps > _MOST_SHORT_STEPS and theta > _NEARLY_FEASIBLE:
+            self._recover(inf)
+
+    def _note_wandering(self, step: Step, nearer: bool) -> None:
+        idle = step.decrement <= max(step.noise, self.schedule.negligible)
+        astray = idle and not self.is_feasible(self.violation)
+        self.wandering = astray and (self.wandering or not nearer)
 
     def _move(self, step: Step, found: Found) -> None:
         theta = step.judge.start.theta
@@ -288,9 +317,15 @@ class InteriorPoint(BarrierProblem):
         return abs(system.bend(dw)) / 2 + self.gap(), float(abs(dw / self.units.w).max())
 
     def escape(self, negligible: float, stalled: bool) -> bool:
-        if stalled or (system := self._system_here()) is None:
-            return False
-        if (found := leave_saddle(self, system, negligible)) is None:
+        system = self._system_here()
+        return system is not None and self._take(leave_saddle(self, system, negligible))
+
+    def descend(self, negligible: float) -> bool:
+        """Move down the slope, if the values show a gain that Newton's model denies."""
+        return self._take(follow_slope(self, negligible))
+
+    def _take(self, found: WayOn | None) -> bool:
+        if found is None:
             return False
         self.arrive(*found[:2])
         self.hessian.forget()
@@ -306,6 +341,15 @@ class InteriorPoint(BarrierProblem):
     def restart(self, turn: int) -> None:
         self.margin = _PUSH
         self.hessian.forget()
+
+    def nudge(self) -> None:
+        """Slopes cannot tell a least violation from a saddle, such as x @ x = 1 has at 0."""
+        move = self.units.sizes_at(self.point) * scattered(NumPySpace(self.low))
+        for share in _NUDGES:
+            sample = self.evaluate(self.point + share * move)
+            if sample.excess < inf and (derivatives := self.differentiate(sample)):
+                self.arrive(sample, derivatives)
+                return
 
     def follow(self, lead: Lead) -> None:
         assert isinstance(lead, ConstrainedLead)

@@ -1,4 +1,4 @@
-"""The way on from a stationary point where the Lagrangian curves down along the constraints."""
+"""The ways on from a point that Newton's steps do not leave, although it is no minimum."""
 
 from math import inf
 
@@ -16,16 +16,48 @@ _FAINT = 1e-6
 _INVERSE_ITERATIONS = 20
 # The moves that are tried, as shares of the sizes, and the share of its promise that one must keep.
 _MOVES, _KEPT_PROMISE = (0.3, -0.3, 0.03, -0.03, 0.003, -0.003), 0.2
+# A failed trial shortens the next to no less than this share.
+_LEAST_CUT = 0.1
+
+WayOn = tuple[Sample, Derivatives, float]
+"""A point where the Lagrangian is lower, its derivatives, and by how much."""
 
 
-def leave_saddle(
-    problem: BarrierProblem, system: NewtonSystem, negligible: float
-) -> tuple[Sample, Derivatives, float] | None:
-    """A point where the Lagrangian is lower, and by how much."""
+def _lagrangian_fall(problem: BarrierProblem, dw: np.ndarray) -> tuple[Sample, float]:
+    at, n = problem.iterate, problem.n
+    sample = problem.evaluate((at.w + dw)[:n])
+    if not sample.excess < inf:
+        return sample, -inf
+    return sample, problem.f - sample.f - float(at.y @ (sample.c - problem.c - dw[n:]))
+
+
+def follow_slope(problem: BarrierProblem, negligible: float) -> WayOn | None:
+    """Search down the projected gradient, which a Hessian that is too large cannot shorten."""
+    at, curvature = problem.iterate, problem.units.curvature
+    residual, sigma = problem.dual_residual(at), problem.barrier.sigma(at)
+    if residual @ (residual / (curvature + sigma)) <= negligible:  # projection only lowers this
+        return None
+    system = problem.bare_system(curvature)
+    if not system.factor(sigma, problem.softness, 1.0):
+        return None
+    d = system.solve(-residual, np.zeros(len(at.y)))[0]
+    slope, t = -float(residual @ d), problem.barrier.longest_move(at, d, TAU)
+    while negligible < slope * t < inf:
+        sample, gain = _lagrangian_fall(problem, t * d)
+        if gain > max(negligible, _KEPT_PROMISE * slope * t):
+            derivatives = problem.differentiate(sample)
+            return derivatives and (sample, derivatives, gain)
+        # The least point of the parabola through this trial, which is at most halfway.
+        t *= max(slope * t / (2 * (slope * t - min(gain, 0.0))), _LEAST_CUT)
+    return None
+
+
+def leave_saddle(problem: BarrierProblem, system: NewtonSystem, negligible: float) -> WayOn | None:
+    """Search along a direction in which the Lagrangian curves down."""
     system.seek_negative_curvature()
     if system.shift <= _FAINT:
         return None
-    at, n, sizes = problem.iterate, problem.n, problem.units.w
+    at, sizes = problem.iterate, problem.units.w
     d, zeros = sizes * np.asarray(scattered(NumPySpace(at.w))), np.zeros(len(at.y))
     for _ in range(_INVERSE_ITERATIONS):
         d = system.solve(d * system.curvature, zeros)[0]
@@ -35,11 +67,8 @@ def leave_saddle(
         return None
     for move in _MOVES:
         t = move * problem.barrier.longest_move(at, move * d, TAU)
-        sample = problem.evaluate((at.w + t * d)[:n])
-        gain = problem.f - sample.f - float(at.y @ (sample.c - problem.c - t * d[n:]))
-        enough = sample.excess < inf and gain > max(
-            negligible, -_KEPT_PROMISE * curvature * t * t / 2
-        )
+        sample, gain = _lagrangian_fall(problem, t * d)
+        enough = gain > max(negligible, -_KEPT_PROMISE * curvature * t * t / 2)
         if enough and (derivatives := problem.differentiate(sample)):
             return sample, derivatives, gain
     return None
