@@ -160,7 +160,7 @@ def _run(
                     from .resume import resume
 
                     start = resume(run, saved, labels)
-                observers = _make_observers(run, options, callback, functions, cleanup)
+                observers = _make_observers(run, options, callback, functions, translation, cleanup)
                 if for_solver.get("verbose", 0) > 1:
                     observers.insert(0, print_iteration)
                 if options.checkpoint is not None:
@@ -244,7 +244,8 @@ def _complete(
     if spec.hessian != "none":
         from .._run.hessian import make_hessian
 
-        problem.hessian = make_hessian(problem, spec, *functions[2:4], bool(constraints))
+        hess, hessp = functions.hess, functions.hessp
+        problem.hessian = make_hessian(problem, spec, hess, hessp, constrained=bool(constraints))
     if spec.constraints:
         from .constraints import make_constraints
 
@@ -260,7 +261,12 @@ def _add_recorders(run: Run, options: RunOptions, start: list[Array]) -> None:
 
 
 def _make_observers(
-    run: Run, options: RunOptions, callback: Any, functions: Functions, cleanup: ExitStack
+    run: Run,
+    options: RunOptions,
+    callback: Any,
+    functions: Functions,
+    translation: Translation,
+    cleanup: ExitStack,
 ) -> list[Observer]:
     observers = []
     if options.progress:
@@ -268,5 +274,5 @@ def _make_observers(
 
         observers.append(cleanup.enter_context(progress_bar(run, options.maxiter is not None)))
     if callback is not None:
-        observers.append(callback_observer(callback, functions.for_callback))
+        observers.append(callback_observer(callback, functions.for_callback, translation.convert))
     return observers
