@@ -53,6 +53,8 @@ _BARRIER_ROUNDING = 8e-16
 _SLOWEST = 1e3
 # A shift that holds the steps back in a flat valley, and nowhere else.
 _ANCHOR = 1e-6
+# One that leaves of such a step only its part towards the bounds, where the barrier curves more.
+_FIRM = 1.0
 # The first shift that the look for a saddle tries is a third of this: far below any that matters.
 _SLIGHT_SHIFT = 3e-9
 
@@ -140,6 +142,7 @@ class InteriorPoint(BarrierProblem):
         sizes, slope = self.measured_units()
         units.adopt(self.point, sizes, max(slope, 0.0 if afresh else units.f) or abs(self.f) or 1.0)
         margins = share * np.minimum(sizes, barrier.upper - barrier.lower)
+        margins[self.n + self.kept] = 0.0  # only a slack that equals its row can keep it feasible
         w = barrier.pushed(np.concatenate((self.point, self.c)), margins)
         w[: self.n], units.first = self.point, sizes
         distances = barrier.distances(w, 1e-12 * sizes[barrier.index])
@@ -176,9 +179,19 @@ class InteriorPoint(BarrierProblem):
         longest, radius = 1.0, self.options.initial_tr_radius
         if radius and self.stride == inf:
             longest = radius / max(float(np.linalg.norm(step.dw[: self.n])), radius)
-        if (found := LineSearch(self, step).run(longest)) is None:
-            return self._recover(step.decrement)
-        return self._accept(step, found, terms)
+        if (found := LineSearch(self, step).run(longest)) is not None:
+            return self._accept(step, found, terms)
+        if self._is_adrift(step) and system.shift_to(_FIRM):
+            firm = self._newton_step(system)
+            if (found := LineSearch(self, firm).run(longest)) is not None:
+                return self._accept(firm, found, terms)
+        return self._recover(step.decrement)
+
+    def _is_adrift(self, step: Step) -> bool:
+        """Whether a step that matters runs far along a flat valley, whose curve then spoils it."""
+        far = float(abs(step.dw / self.units.w).max()) > 1
+        matters = step.decrement > max(step.noise, self.schedule.negligible)
+        return far and matters and self.is_feasible(self.violation)
 
     def _newton_step(self, system: NewtonSystem) -> Step:
         at, n, unit = self.iterate, self.n, self.units.f
