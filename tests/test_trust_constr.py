@@ -19,6 +19,9 @@ from scipy.sparse.linalg import aslinearoperator
 
 import minimize_ext
 from minimize_ext import replace_scipy, slsqp, trust_constr
+from minimize_ext._parts.interior.factorisations import SparseFactors
+from minimize_ext._parts.interior.newton_system import Frame, NewtonSystem
+from minimize_ext._parts.matrices import Jacobian
 
 
 @dataclass
@@ -376,3 +379,178 @@ def test_it_is_the_default_for_large_problems_only_where_slsqp_is_not_expected()
         assert method_of(scipy.optimize.minimize, 306) == "slsqp"
         named = scipy.optimize.minimize(**given, method="trust-constr")
     assert_array_equal(named.x, trust_constr(**given).x)
+
+
+def nearest(target, **given):
+    """The arguments for the squared distance to `target`."""
+    fun, jac = lambda x: ((x - target) ** 2).sum(), lambda x: 2 * (x - target)
+    return {"fun": fun, "jac": jac, **given}
+
+
+@pytest.mark.parametrize(
+    ("method", "n", "options"),
+    [
+        (trust_constr, 6, {}),
+        (trust_constr, 200, {}),
+        (trust_constr, 200, {"gtol": 1e-6}),
+        (slsqp, 6, {}),
+    ],
+)
+def test_an_incomplete_pattern_is_named(method, n, options):
+    def solve(pattern):
+        rows = NonlinearConstraint(
+            lambda x: x[1:] + 0.1 * x[:-1] ** 2, 1, 1, finite_diff_jac_sparsity=pattern
+        )
+        given = nearest(2 + np.sin(np.arange(n)), x0=np.zeros(n), constraints=rows)
+        return method(**given, **options)
+
+    result = solve(upper := eye_array(n - 1, n, k=1))
+    assert not result.success and "`finite_diff_jac_sparsity` misses an entry" in result.message
+    assert solve(upper + eye_array(n - 1, n)).success
+
+
+@pytest.mark.parametrize("coupled", [False, True])
+def test_a_hessian_that_is_far_too_large_hides_no_gain(coupled):
+    target, row = np.linspace(0, 1, 150), np.append(float(coupled), np.ones(149))
+    result = trust_constr(
+        **nearest(target, x0=np.ones(150)),
+        hess=lambda x: diags_array(np.append(1e14, np.full(149, 2.0))),
+        constraints=LinearConstraint(row, row @ target, row @ target),
+        maxiter=100,
+    )
+    assert_solved(result, target)
+
+
+@pytest.mark.parametrize("n", [2, 8])
+def test_a_start_on_a_constrained_maximum_is_left(n):
+    result = trust_constr(
+        lambda x: -x @ x,
+        np.full(n, 1 / n),
+        jac=lambda x: -2 * x,
+        hess=lambda x: -2 * np.eye(n),
+        bounds=(0, np.inf),
+        constraints=LinearConstraint(np.ones(n), 1, 1),
+    )
+    assert result.success and result.fun == pytest.approx(-1)
+
+
+@pytest.mark.parametrize("first", [0.0, 1.0])
+@pytest.mark.parametrize("side", [1, -1])
+def test_keep_feasible_takes_a_start_on_the_bounds_and_holds_to_the_end(first, side):
+    def fun(x):
+        assert side * x.sum() <= 1
+        return ((x - side) ** 2).sum(), 2 * (x - side)
+
+    result = trust_constr(
+        fun,
+        side * first * np.eye(200)[0],
+        jac=True,
+        hess=lambda x: 2 * eye_array(200),
+        bounds=(0, np.inf) if side > 0 else (-np.inf, 0),
+        constraints=LinearConstraint(np.full(200, side), -np.inf, 1, keep_feasible=True),
+    )
+    assert_solved(result, np.full(200, side / 200))
+
+
+def test_a_saddle_of_the_violation_is_not_infeasibility():
+    weights = np.arange(1.0, 102)
+    sphere = NonlinearConstraint(lambda x: x @ x, 1, 1, lambda x: 2 * x)
+    result = trust_constr(
+        lambda x: weights @ x**2, 0 * weights, jac=lambda x: 2 * weights * x, constraints=sphere
+    )
+    assert result.success and result.fun == pytest.approx(1)
+
+
+def test_the_default_method_calls_back_as_slsqp_does():
+    given, seen = Links(306).inputs(options={"maxiter": 2}), []
+
+    def with_x(x, store=seen):
+        store.append(x)
+        return True
+
+    def with_result(intermediate_result):
+        return with_x(intermediate_result.x)
+
+    for callback in (with_x, with_result):
+        assert minimize_ext.minimize(**given, callback=callback).nit == 2
+    assert len(seen) == 4
+    assert "returned True" in Links(6).solve(callback=with_result).message
+
+
+def test_a_callbacks_state_has_the_form_of_x0():
+    states, disc = [], NonlinearConstraint(lambda p: p["a"] @ p["a"], 0, 1)
+    result = trust_constr(
+        lambda p: p["a"].sum(),
+        {"a": np.zeros(2)},
+        constraints=disc,
+        callback=lambda x, state: states.append(state),
+        maxiter=2,
+    )
+    for name in ("x", "grad", "lagrangian_grad"):
+        assert states[-1][name].keys() == result[name].keys()
+
+
+def test_a_dense_factorisation_that_cannot_fit_is_refused(monkeypatch):
+    monkeypatch.setattr("minimize_ext._parts.arrays.space._ALWAYS_FITS", 0)
+    monkeypatch.setattr("minimize_ext._parts.arrays.machine.free_memory", lambda: 10**6)
+    links = Links(240)
+    assert links.solve().success
+    with pytest.raises(MemoryError, match="as a sparse matrix"):
+        links.solve(hess=lambda x: np.eye(240) + 1e-3)
+
+
+def test_a_fixed_variables_multiplier_is_unknown_under_differences():
+    given = {"bounds": [(0.5, 0.5), (0, 1)], "constraints": LinearConstraint([1, 1], 0, 0.6)}
+    given |= {"fun": scipy.optimize.rosen, "x0": [0.5, 0]}
+    assert_allclose(trust_constr(**given).v[1], [np.nan, 0], atol=1e-6)
+    assert_allclose(trust_constr(**given, jac=scipy.optimize.rosen_der).v[1], [-59, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("method", "x0"),
+    [(trust_constr, [2, 1]), (slsqp, [2, 1]), (trust_constr, np.random.default_rng(0).random(120))],
+)
+def test_the_minimum_need_not_be_isolated(method, x0):
+    outside = NonlinearConstraint(lambda x: x @ x, 1, np.inf, lambda x: 2 * x)
+    result = method(**nearest(0.0, x0=x0, constraints=outside))
+    assert result.success and result.fun == pytest.approx(1, abs=1e-7)
+
+
+def test_dense_factors_that_a_redundant_row_spoils_are_replaced():
+    """Rounding decides whether Cholesky's method notices such a row, so many are drawn."""
+    rng, ones, zeros = np.random.default_rng(0), np.ones(155), np.zeros(5)
+    for _ in range(300):
+        rows, b = rng.normal(size=(5, 150)), rng.normal(size=150)
+        rows[-1] = rows[0] + rows[1]
+        frame = Frame(Jacobian(rows), np.arange(155) < 150, ones, SparseFactors())
+        system = NewtonSystem([np.ones((150, 150))], frame)
+        assert system.correct_inertia(ones, 1e-18, 0.0)
+        dw, dy = system.solve(np.append(b, zeros), zeros)
+        assert_allclose(dw[:150] + dw.sum() + dy @ rows, b, atol=1e-4)
+
+
+def test_a_run_cut_short_is_no_worse_than_a_feasible_start():
+    x0 = np.array([0, 0, 0, 0.5, 0.5])
+    given = nearest(x0 - [1, 1, 0, 0, 0], x0=x0, constraints=LinearConstraint(np.ones(5), 1, 1))
+    assert trust_constr(**given, bounds=(0, 1), maxiter=2).fun == 2
+
+
+def test_a_problem_with_every_variable_fixed():
+    def solve(total):
+        rows = LinearConstraint([[1, -1], [1, 1]], [1, total], [1, total])
+        return trust_constr(**nearest(0.0, x0=[1, 0], bounds=[(1, 1), (0, 0)], constraints=rows))
+
+    result = solve(1)
+    assert (result.status, result.optimality) == (1, 0)
+    assert_array_equal(result.jac[0], [[1, -1], [1, 1]])
+    assert "Constraint 0, row 1" in solve(2).message
+
+
+def test_the_bounds_jacobian_is_dense_on_request():
+    assert not any(map(issparse, Links(120).solve(sparse_jacobian=False, maxiter=1).jac))
+
+
+def test_a_scheme_that_a_constraints_hessian_cannot_follow_is_mentioned():
+    rows = NonlinearConstraint(lambda x: x @ x, 0, 1, lambda x: 2 * x, "3-point")
+    with pytest.warns(scipy.optimize.OptimizeWarning, match="forward differences"):
+        QUADRATIC.solve(trust_constr, constraints=rows)
