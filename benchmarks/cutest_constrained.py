@@ -4,8 +4,10 @@
 
 The methods may well end at different local minima. So a run has *solved* its problem if it reports
 success at a feasible point from which `slsqp` and SciPy's SLSQP gain less than 1e-6 of the scale of
-f nearby. A success anywhere else is false, and so is a failure at such a point. The *best* runs
-have come as close to the lowest value that any method found.
+f nearby. What they gain by violating the constraints is taken off, at their multipliers' price. A
+success anywhere else is false, and so is a failure at such a point. A success from which neither
+ends at a feasible point is *unchecked*, and does not count as solved. The *best* runs have come as
+close to the lowest value that any method found.
 
 Beside the tuning set, `wider` and `unseen` are alternate halves of S2MPJ's other constrained
 problems that have up to 30 variables and 60 constraints, and that take at most seconds to load and
@@ -54,9 +56,13 @@ def inputs(problem, order):
     return {"fun": problem.fun, "bounds": bounds, "constraints": constraints, **derivatives}
 
 
-def by_scipy(method, order, problem, x0, **changes):
+def minimize(method, order, problem, x0, **changes):
     given = inputs(problem, order) | {"options": {"maxiter": 1000}} | changes
-    result = scipy.optimize.minimize(x0=x0, method=method, **given)
+    return scipy.optimize.minimize(x0=x0, method=method, **given)
+
+
+def by_scipy(method, order, problem, x0):
+    result = minimize(method, order, problem, x0)
     return result.x, result.success, result.nfev, result.message
 
 
@@ -141,21 +147,44 @@ def is_feasible(problem, x):
     return problem.maxcv(x) <= FEASIBLE * max(abs(x).max(), 1.0)
 
 
+def priced(problem, ends, granted):
+    """f at the feasible `ends`, plus what a violation beyond the `granted` one is worth.
+
+    A run that fails may have no multipliers, so it is charged at the other's if those are larger.
+    """
+    prices = [abs(end.get("multipliers", np.zeros(0))).sum() for end in ends]
+    for end, own in zip(ends, prices, strict=True):
+        if is_feasible(problem, end.x):
+            excess = max(problem.maxcv(end.x) - granted, 0.0)
+            yield problem.fun(end.x) + (own if end.success else max(prices)) * excess
+
+
 def outcome(solve, problem, x0):
-    """f where the run ended (inf unless feasible), the least f nearby, and what the run said."""
+    """f where the run ended (inf unless feasible), the least f nearby, and what the run said.
+
+    The least f nearby is inf if it is not known.
+    """
     x, *said = solve(problem, x0)
     if not is_feasible(problem, x):
         return np.inf, -np.inf, *said
     reach = NEARBY * np.maximum(abs(x), 1.0)
     box = Bounds(np.maximum(x - reach, problem.xl), np.minimum(x + reach, problem.xu))
-    ends = [by_scipy(method, 1, problem, x, bounds=box)[0] for method in (slsqp, "SLSQP")]
-    nearby = [problem.fun(end) for end in ends if problem.maxcv(end) <= problem.maxcv(x) + 1e-12]
-    return problem.fun(x), min(nearby, default=np.inf), *said
+    ends = [minimize(method, 1, problem, x, bounds=box) for method in (slsqp, "SLSQP")]
+    nearby = priced(problem, ends, problem.maxcv(x))
+    return problem.fun(x), min(filter(np.isfinite, nearby), default=np.inf), *said
+
+
+def verdict_on(success, f, nearby, slack):
+    if nearby == np.inf:
+        return "unchecked" if success else "failed"
+    if f <= nearby + slack:
+        return "solved" if success else "false failure"
+    return "false success" if success else "failed"
 
 
 def remembered(label, name, seed, problem):
-    """A peer's outcome is kept on disk. Clear build/cutest after a change to `slsqp`."""
-    path = HERE.parent / "build" / "cutest" / f"{straight_line.TAG}-{label}-{name}-{seed}"
+    """A peer's outcome is kept on disk. Clear build/peers after a change to `slsqp`."""
+    path = HERE.parent / "build" / "peers" / f"{straight_line.TAG}-{label}-{name}-{seed}"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(pickle.dumps(outcome(PEERS[label], problem, start_of(problem, seed))))
@@ -173,10 +202,8 @@ def compare(names, seeds, verbose=False, ours=OURS):
             best = min(run[0] for run in runs.values())
             for label, (f, nearby, success, nfev, message) in runs.items():
                 slack = ACCURACY * max(abs(f), min(abs(problem.fun(x0) - f), 1.0), 1e-6)
-                there = f < np.inf and f <= nearby + slack
-                verdict = ("failed", "false failure", "false success", "solved")[
-                    2 * success + there
-                ]
+                verdict = verdict_on(success, f, nearby, slack)
+                there = verdict in ("solved", "false failure")
                 tallies[label].update([verdict] + ["best"] * int(there and f <= best + slack))
                 calls[label].append(max(nfev, 1))
                 if verbose and verdict != "solved" and label in ours:
@@ -184,7 +211,8 @@ def compare(names, seeds, verbose=False, ours=OURS):
                     figures = f"f {f:.8g}, nearby {nearby:.8g}, best {best:.8g}, {nfev} calls"
                     print(f"{name} {seed} {label}: {verdict}, {figures}, {peers} {message[:45]}")
     for label, tally in tallies.items():
-        counts = ", ".join(f"{tally[k]} {k}" for k in ("best", "false success", "false failure"))
+        kinds = "best", "false success", "false failure", "unchecked"
+        counts = ", ".join(f"{tally[kind]} {kind}" for kind in kinds)
         print(
             f"{label:26} {tally['solved']} of {len(calls[label])} solved, {counts}; "
             f"{geometric_mean(calls[label]):.1f} calls"

@@ -10,9 +10,11 @@ Those of runs without include them, as differences are paid for in calls.
 """
 
 import argparse
+import resource
 import time
-import tracemalloc
 import warnings
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +28,7 @@ from .harness import geometric_mean
 from .large_problems import PROBLEMS, SIZES, oscillator, portfolio
 
 # A run has the optimum if it is this feasible, and f is no more than this share above the peer's.
-FEASIBLE, SAME = 1e-6, 1e-5
+FEASIBLE, SAME = 1e-6, 1e-6
 
 
 class Run(NamedTuple):
@@ -115,20 +117,30 @@ def against_ipopt(names, sizes, limit):
 
 
 def against_scipy(names, sizes, limit):
-    """Where SciPy stops short of the optimum, or is stopped, the ratio is a lower bound."""
+    """Where SciPy stops short of the optimum, or is stopped, the ratio is a lower bound.
+
+    It counts only if our run succeeds, and ends no higher than a feasible end of SciPy's.
+    """
     ratios = []
     for problem in cases(names, sizes):
         own = quickest(solve, problem, trust_constr)
         peer = quickest(solve, problem, "trust-constr", True, limit)
-        ratios.append(peer.solver_seconds / own.solver_seconds)
+        ratio = peer.solver_seconds / own.solver_seconds
+        goal = peer.result.fun if peer.result.maxcv <= FEASIBLE else own.result.fun
+        solved = own.result.success and own.reaches(goal)
+        ratios += [ratio] * solved
         excess = (peer.result.fun - own.result.fun) / abs(own.result.fun)
         print(
             f"{problem.name:<11}{len(problem.x0):>6} {own.solver_seconds:6.2f} s, SciPy "
-            f"{peer.solver_seconds:6.2f} s: {ratios[-1]:6.1f}x. SciPy's status {peer.result.status}"
-            f", violation {peer.result.maxcv:.0e}, f higher by {excess:.0e}",
+            f"{peer.solver_seconds:6.2f} s: {ratio:6.1f}x. SciPy's status {peer.result.status}"
+            f", violation {peer.result.maxcv:.0e}, f higher by {excess:.0e}"
+            f"{'' if solved else ' NOT SOLVED'}",
             flush=True,
         )
-    print(f"At least {geometric_mean(ratios):.1f}x SciPy, at worst {min(ratios):.1f}x")
+    print(
+        f"{len(ratios)} solved, at least {geometric_mean(ratios):.1f}x SciPy, "
+        f"at worst {min(ratios):.1f}x"
+    )
 
 
 def by_osqp(problem, **settings):
@@ -154,19 +166,28 @@ def on_the_portfolio(limit):
         print(f"{label} {seconds:.2f} s, f = {f:.10g}: {seconds / own.seconds:.1f}x ours")
 
 
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6  # Linux counts KiB
+
+
+def measure_growth(size, hessians):
+    """The memory is the rise of the process's peak, so it has the problem and the factor too."""
+    solve(oscillator(300), trust_constr, hessians=False)  # imports are not measured
+    before = peak_megabytes()
+    run = solve(problem := oscillator(size), trust_constr, hessians)
+    return (
+        f"n = {len(problem.x0)}, Hessians {hessians}: success {run.result.success}, "
+        f"{run.result.nit} iterations, {run.solver_seconds:.2f} s, "
+        f"{peak_megabytes() - before:.0f} MB"
+    )
+
+
 def growth(sizes):
-    """The memory is that of Python's and NumPy's allocations, so it leaves out QDLDL's factor."""
-    for problem in cases(["oscillator"], sizes or (20_000, 200_000)):
-        for hessians in (True, False):
-            run = solve(problem, trust_constr, hessians)
-            tracemalloc.start()
-            solve(problem, trust_constr, hessians)
-            peak = tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
-            print(
-                f"n = {len(problem.x0)}, Hessians {hessians}: success {run.result.success}, "
-                f"{run.result.nit} iterations, {run.solver_seconds:.2f} s, {peak / 1e6:.0f} MB"
-            )
+    """Each run has a process of its own, as a peak never falls."""
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        for size in sizes or (20_000, 200_000):
+            for hessians in (True, False):
+                print(pool.submit(measure_growth, size, hessians).result())
 
 
 def main():
