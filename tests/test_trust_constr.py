@@ -526,7 +526,7 @@ def test_dense_factors_that_a_redundant_row_spoils_are_replaced():
         system = NewtonSystem([np.ones((150, 150))], frame)
         assert system.correct_inertia(ones, 1e-18, 0.0)
         dw, dy = system.solve(np.append(b, zeros), zeros)
-        assert_allclose(dw[:150] + dw.sum() + dy @ rows, b, atol=1e-4)
+        assert_allclose((1 + system.shift) * dw[:150] + dw.sum() + dy @ rows, b, atol=1e-4)
 
 
 def test_a_run_cut_short_is_no_worse_than_a_feasible_start():
