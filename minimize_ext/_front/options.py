@@ -62,6 +62,8 @@ def all_options(solver: type[Solver]) -> dict[str, Any]:
     shared = RUN_OPTIONS | {spec.evaluations_option: None, "tol": None}
     if spec.scipy_name == "L-BFGS-B":  # SciPy has dropped it, but callers still send it
         shared["iprint"] = None
+    if spec.populations:
+        shared |= {name: DIFFERENCE_OPTIONS[name] for name in ("workers", "vectorized")}
     return solver_options(solver) | shared | (DIFFERENCE_OPTIONS if spec.gradient else {})
 
 

@@ -56,6 +56,9 @@ class Objective(Protocol):
     def value(self, x: Array) -> float:
         """f(x)."""
 
+    def values(self, rows: Array) -> Array:
+        """f at each row, if the limits allow them all. None is offered as the best seen."""
+
     def spend(self, x: Array) -> float:
         """f at a point that the caller gives away, and that is not offered as the best seen."""
 

@@ -1,7 +1,7 @@
 """The one wrapper around the user's objective: counting, copies, checks and differences."""
 
 import contextvars
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from math import inf, isfinite, nan
 from time import monotonic
@@ -315,6 +315,28 @@ class CountedObjective(Stateful):
         values = [*map(self.value, moved_points(space, x, moved, indices))]
         return space.xp.asarray(values, dtype=space.xp.float64, device=space.device)
 
+    def values(self, rows: Array) -> Array:
+        space, count = self.space, rows.shape[0]
+        self.reserve(count)
+        if self._one_by_one:
+            return np.array([*map(self.spend, map(self._copy, rows))])  # type: ignore[call-overload]
+        if self.vectorized:
+            return self._at_once(space.copy(rows))
+        return self._at_each((space.copy(rows[k, :]) for k in range(count)), count, rows)
+
+    def _at_once(self, rows: Array) -> Array:
+        self.nfev += (count := rows.shape[0])
+        return self._as_rows(self.call(self.fun, rows, *self.args), count, rows)
+
+    def _at_each(self, points: Iterator[Array], count: int, like: Array) -> Array:
+        if self.workers is None:
+            values = [self._own(self._call_fun(point)) for point in points]
+        else:
+            self.nfev += count
+            results = self.call(self.workers, WithArgs(self.fun, self.args), list(points))
+            values = self.call(list, map(self._own, results))  # a lazy map works only now
+        return self._as_rows(values, count, like)
+
     def sweep(self, x: Array, moved: Array, wanted: Array | None) -> Array:
         """A `Sweep` of what `fun` returns, for differences."""
         return sweep_some(self.space, self._outputs_at, x, moved, wanted)
@@ -327,18 +349,9 @@ class CountedObjective(Stateful):
         for chunk in chunks(indices, space.n):
             self.reserve(len(chunk))
             if self.vectorized:
-                self.nfev += len(chunk)
-                values = self.call(self.fun, moved_rows(space, x, moved, chunk), *self.args)
-                parts.append(self._as_rows(values, len(chunk), x))
-                continue
-            points = moved_points(space, x, moved, chunk)
-            if self.workers is None:
-                values = [self._own(self._call_fun(point)) for point in points]
+                parts.append(self._at_once(moved_rows(space, x, moved, chunk)))
             else:
-                self.nfev += len(chunk)
-                results = self.call(self.workers, WithArgs(self.fun, self.args), list(points))
-                values = self.call(list, map(self._own, results))  # a lazy map works only now
-            parts.append(self._as_rows(values, len(chunk), x))
+                parts.append(self._at_each(moved_points(space, x, moved, chunk), len(chunk), x))
         if x.dtype != space.dtype and not space.xp.isdtype(parts[0].dtype, "complex floating"):
             raise TypeError(
                 "Complex steps need a `fun` that keeps the imaginary part of x, but it returned "

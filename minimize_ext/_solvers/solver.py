@@ -28,6 +28,8 @@ class Spec:
     constraints: bool = False
     residuals: bool = False
     """Whether `fun` returns a vector whose squares are summed."""
+    populations: bool = False
+    """Whether it evaluates many points at a time, and so takes `workers` and `vectorized`."""
     dense: bool = False
     """Whether memory grows as n²."""
     tol: tuple[str, ...] = ("gtol",)
