@@ -175,3 +175,36 @@ def test_one_progress_bar_and_one_summary(capsys):
     printed = capsys.readouterr()
     assert "4/4" in printed.err
     assert printed.out.strip() == result.message
+
+
+@both_ways
+@pytest.mark.parametrize("budget", [1, 30, 700])
+def test_the_budget_limits_the_calls_of_the_whole_search(vectorized, budget):
+    rows = []
+
+    def fun(x):
+        rows.append(x.size // 2)
+        return himmelblau(x)
+
+    result = multistart(fun, BOX, budget=budget, vectorized=vectorized)
+    assert 0.7 * budget <= result.nfev <= budget
+    assert vectorized or sum(rows) == result.nfev  # a batch may carry finished rows along
+    assert result.fun == himmelblau(result.x)
+    assert "`budget`" in result.message
+    if budget == 700:
+        assert result.success
+        assert len(result.xl) > 1
+
+
+def test_a_budget_gives_the_same_result_with_workers():
+    alone = multistart(himmelblau, BOX, budget=900)
+    with ThreadPoolExecutor(3) as pool:
+        shared = multistart(himmelblau, BOX, budget=900, workers=pool)
+    assert_array_equal(alone.xl, shared.xl)
+    assert alone.nfev == shared.nfev
+
+
+def test_an_ample_budget_changes_nothing():
+    free, ample = (multistart(himmelblau, BOX, 8, budget=budget) for budget in (None, 10**6))
+    assert_array_equal(free.xl, ample.xl)
+    assert (free.nfev, free.message) == (ample.nfev, ample.message)

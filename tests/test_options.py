@@ -75,7 +75,7 @@ def test_absurd_values_are_named_by_scalar_methods(method):
         assert_checked(name, lambda v, name=name: method(np.cos, **given, **{name: v}))
 
 
-@pytest.mark.parametrize("name", ["n_starts", "rng", "vectorized"])
+@pytest.mark.parametrize("name", ["n_starts", "rng", "vectorized", "budget"])
 def test_absurd_values_are_named_by_multistart(name):
     assert_checked(name, lambda v: multistart(np.sum, [(0, 1)], **{"n_starts": 1, name: v}))
 

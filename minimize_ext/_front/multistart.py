@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
+from itertools import zip_longest
 from math import inf
 from typing import Any
 
@@ -14,15 +16,18 @@ from .._parts import checks
 from .._parts.arrays import Array, Space
 from .._parts.batch.distinct import APART, distinct_minima
 from .._parts.stop import Cause
+from .._run.sweep import Mapper
 from .._run.workers import open_workers
 from .batch import minimize_batch
 from .inputs import each_constraint, start_vector
 from .method import Method
 from .methods import find_method
-from .starts import LocalSearch, Score, draw_candidates, search_box
+from .starts import LocalSearch, Score, draw_candidates, limited, search_box
 
 _COUNTERS = ("nfev", "njev", "nhev")
 _MOST_STARTS = 2**25  # their candidates come from a Sobol sequence of at most 2**30 points
+Searches = tuple[OptimizeResult, Callable[[int], OptimizeResult]]
+"""Where some searches ended, in host arrays, and a function that gives one's whole result."""
 
 
 def multistart(
@@ -42,6 +47,7 @@ def multistart(
     options: Mapping[str, Any] | None = None,
     workers: Any = None,
     vectorized: bool = False,
+    budget: int | None = None,
 ) -> OptimizeResult:
     """Search a box for the global minimum, by local searches from a Sobol sample.
 
@@ -65,6 +71,8 @@ def multistart(
         Runs the searches in parallel, with the same result.
     vectorized : bool
         Whether `fun` and `jac` take points as rows, so that `minimize_batch` runs all the searches.
+    budget : int, optional
+        The most calls of `fun` for the whole search, which may then run fewer than `n_starts`.
 
     Returns
     -------
@@ -76,6 +84,7 @@ def multistart(
     options, count = dict(options or {}), checks.count("n_starts", n_starts, 1, _MOST_STARTS)
     checks.positive("n_starts", count)
     checks.switch("vectorized", vectorized)
+    budget = checks.count("budget", inf if budget is None else budget, 1)
     for name in ("disp", "progress"):
         checks.switch(name, options.get(name))
     for name in ("resume", "checkpoint"):
@@ -90,6 +99,8 @@ def multistart(
     bounds = list(bounds) if isinstance(bounds, Iterator) else bounds
     space, *limits = search_box(bounds, x0, xp)
     method = (find_method(method) or method) if isinstance(method, str) else method
+    if budget < inf and not (method is None or isinstance(method, Method)):
+        raise ValueError("`budget` needs one of this package's methods, which keep to `maxfev`.")
     residuals = isinstance(method, Method) and method.spec.residuals
     score = Score(fun, args, jac is True, residuals, vectorized)
     arguments = {"fun": fun, "args": args, "method": method, "jac": jac, "bounds": bounds}
@@ -100,14 +111,20 @@ def multistart(
         plain, groups = draw_candidates(lower, upper, count - (x0 is not None), rng)
         if x0 is not None:
             plain = np.vstack([space.to_host(start_vector(x0, xp)), plain])
-        if vectorized:
-            ends, result_of = _search_at_once(space, plain, groups, score, arguments)
-        else:
-            arguments |= {"hess": hess, "hessp": hessp, "constraints": constraints}
-            search = LocalSearch(replace(score), arguments, deadline)
-            ends, result_of = _search_each(space, [*plain[:, None], *groups], search, workers)
+        rows_of = [*plain[:, None], *groups]
+        with ExitStack() as cleanup:
+            if vectorized:
+                search = partial(_search_at_once, space, score, arguments)
+            else:
+                arguments |= {"hess": hess, "hessp": hessp, "constraints": constraints}
+                mapper = open_workers(workers, space, cleanup) or map
+                search = partial(_search_each, space, score, arguments, mapper)
+            ends, result_of = _in_waves(search, rows_of, budget, deadline)
+        spare, score.calls = budget - int(ends.nfev.sum()), 0
 
         def values(points: np.ndarray) -> np.ndarray:
+            if score.calls + len(points) > spare:  # close minima then count as one
+                return np.full(len(points), -inf)
             return score(space.asarray(points))
 
         found = np.flatnonzero(ends.success)
@@ -121,25 +138,68 @@ def multistart(
         result.xl, result.funl = space.asarray(ends.x[minima]), space.asarray(ends.fun[minima])
         result.hits = space.xp.asarray(np.array(hits, dtype=np.int64), device=space.device)
 
-    result.message += f" {len(found)} of {count} searches converged; distinct minima: {len(rows)}."
+    searches = len(ends.fun)
+    result.message += (
+        f" {len(found)} of {searches} searches converged; distinct minima: {len(rows)}."
+    )
+    if searches < count:
+        result.message += f" `budget` left no calls for the other {count - searches}."
     if show:
         print(result.message)
     return result
 
 
-def _search_each(
-    space: Space, candidates: list[np.ndarray], search: LocalSearch, workers: Any
-) -> tuple[OptimizeResult, Callable[[int], OptimizeResult]]:
-    """Where all searches ended, in host arrays, and a function that gives one's whole result."""
-    show_progress = search.arguments["options"].pop("progress", False)
-    with ExitStack() as cleanup:
-        mapper = open_workers(workers, space, cleanup) or map
-        results = mapper(search, [space.asarray(rows) for rows in candidates])
-        if show_progress:
-            from .._run.progress_bar import tqdm  # optional
+def _in_waves(
+    search: Callable[[list[np.ndarray], float, float], Searches],
+    candidates: list[np.ndarray],
+    budget: float,
+    deadline: float,
+) -> Searches:
+    """Run the searches that `budget` allows, as many at a time as are sure of enough calls.
 
-            results = tqdm(results, desc="multistart", total=len(candidates))
-        results = list(results)
+    The waves depend on the results alone, and so not on the number of workers.
+    """
+    if budget == inf:
+        return search(candidates, inf, deadline)
+    # Both kinds of start take turns, whichever wave is the last.
+    kinds = [[rows for rows in candidates if (len(rows) > 1) == kind] for kind in (False, True)]
+    waiting = [rows for pair in zip_longest(*kinds) for rows in pair if rows is not None]
+    waves: list[OptimizeResult] = []
+    results: list[Callable[[], OptimizeResult]] = []
+    left, dearest = budget, 0
+    while waiting and (not waves or left > dearest // 2):
+        size = min(max(left // (2 * dearest + 1), 1), len(waiting)) if waves else 1
+        share = left // size
+        wave = [rows if 2 * len(rows) <= share else rows[:1] for rows in waiting[: int(size)]]
+        ends, result_of = search(wave, share, deadline)
+        waves.append(ends)
+        results += [partial(result_of, row) for row in range(len(wave))]
+        # A call for each search is kept back, to tell its minimum from others.
+        left -= int(ends.nfev.sum()) + len(wave)
+        waiting, dearest = waiting[len(wave) :], max(dearest, int(ends.nfev.max()))
+    joined = {name: np.concatenate([wave[name] for wave in waves]) for name in waves[0]}
+    return OptimizeResult(joined), lambda row: results[row]()
+
+
+def _search_each(
+    space: Space,
+    score: Score,
+    arguments: dict[str, Any],
+    mapper: Mapper,
+    candidates: list[np.ndarray],
+    calls: float,
+    deadline: float,
+) -> Searches:
+    """A search from the best of each group of `candidates`, with so many `calls` for each."""
+    options = dict(arguments["options"])
+    show_progress = options.pop("progress", False)
+    search = LocalSearch(replace(score), arguments | {"options": options}, calls, deadline)
+    results = mapper(search, [space.asarray(rows) for rows in candidates])
+    if show_progress:
+        from .._run.progress_bar import tqdm  # optional
+
+        results = tqdm(results, desc="multistart", total=len(candidates))
+    results = list(results)
     names = [name for name in ("fun", "success", "maxcv", *_COUNTERS) if name in results[0]]
     ends = OptimizeResult({name: np.array([r.get(name, 0) for r in results]) for name in names})
     ends.x = space.to_host(space.xp.stack([result.x for result in results]))
@@ -147,14 +207,23 @@ def _search_each(
 
 
 def _search_at_once(
-    space: Space, plain: np.ndarray, groups: np.ndarray, score: Score, arguments: dict[str, Any]
-) -> tuple[OptimizeResult, Callable[[int], OptimizeResult]]:
+    space: Space,
+    score: Score,
+    arguments: dict[str, Any],
+    candidates: list[np.ndarray],
+    calls: float,
+    deadline: float,
+) -> Searches:
     """As `_search_each`, in one batch."""
-    starts = [plain]
-    if len(groups):
+    starts = np.array([rows[0] for rows in candidates])
+    screened = np.array([len(rows) * (len(rows) > 1) for rows in candidates])
+    if screened.any():
+        groups = np.array([rows for rows in candidates if len(rows) > 1])
         values = np.stack([score(space.asarray(rows)) for rows in groups.swapaxes(0, 1)])
-        starts.append(groups[np.arange(len(groups)), values.argmin(axis=0)])
-    batch = minimize_batch(x0=space.asarray(np.vstack(starts)), **arguments)
+        starts[screened > 0] = groups[np.arange(len(groups)), values.argmin(axis=0)]
+    options = limited(arguments["options"], calls - screened.max(), deadline)
+    arguments = arguments | {"options": options}
+    batch = minimize_batch(x0=space.asarray(starts), **arguments)
 
     def entry(column: Array, row: int) -> Any:
         return space.copy(column[row, ...]) if column.ndim > 1 else space.to_host(column).item(row)
@@ -165,7 +234,9 @@ def _search_at_once(
         return OptimizeResult(message=usual if fields["success"] else batch.message, **fields)
 
     names = [name for name in ("x", "fun", "success", *_COUNTERS) if name in batch]
-    return OptimizeResult({name: space.to_host(batch[name]) for name in names}), result_of
+    ends = OptimizeResult({name: space.to_host(batch[name]) for name in names})
+    ends.nfev = ends.nfev + screened
+    return ends, result_of
 
 
 def _best(ends: OptimizeResult, minima: np.ndarray, width: np.ndarray, constrained: bool) -> int:

@@ -104,16 +104,27 @@ class LocalSearch:
     score: Score
     arguments: dict[str, Any]
     """Those of `minimize`, but for `x0`."""
+    calls: float
+    """The most that it may make, those at the rows included."""
     deadline: float
     """By the wall clock, which machines share."""
 
     def __call__(self, candidates: Array) -> OptimizeResult:
-        left, arguments = self.deadline - time.time(), self.arguments
-        if left < inf:
-            options = arguments["options"] | {"maxtime": max(left, 0.0)}
-            arguments = arguments | {"options": options}
-        screened = candidates.shape[0] > 1 and left > 0
+        count, arguments = candidates.shape[0], self.arguments
+        screened = count if count > 1 and time.time() < self.deadline else 0
         best = int(self.score(candidates).argmin()) if screened else 0
+        options = limited(arguments["options"], self.calls - screened, self.deadline)
+        arguments = arguments | {"options": options}
         result = minimize(x0=candidates[best, :], **arguments)
-        result["nfev"] += screened * candidates.shape[0]
+        result["nfev"] += screened
         return result
+
+
+def limited(options: dict[str, Any], calls: float, deadline: float) -> dict[str, Any]:
+    """`options`, with no more than so many calls, and the time that is left."""
+    if calls < inf:
+        own = checks.count("maxfev", options.get("maxfev"))
+        options = options | {"maxfev": calls if own is None else min(own, calls)}
+    if deadline < inf:
+        options = options | {"maxtime": max(deadline - time.time(), 0.0)}
+    return options
