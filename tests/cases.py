@@ -18,6 +18,10 @@ def each_method(where=lambda spec: True):
     return pytest.mark.parametrize("method", chosen, ids=lambda method: method.__name__)
 
 
+def is_first_order(spec):
+    return spec.gradient and not (spec.scipy_name or spec.residuals) and spec.hessian == "none"
+
+
 def each_batch_method(where=lambda spec: True):
     """As `each_method`, among those that `minimize_batch` takes."""
     return each_method(lambda spec: spec.name in BATCH_SOLVERS and where(spec))

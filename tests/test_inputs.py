@@ -221,7 +221,7 @@ def test_a_masked_value_is_nan(method, derivatives):
         masked, plain = (BOWL.solve(method, x0, derivatives, wrap) for wrap in (outside, as_nan))
         assert_array_equal(masked.x, plain.x)
         assert (masked.nfev, masked.message) == (plain.nfev, plain.message)
-    assert not masked.success
+    assert masked.success == method.spec.populations  # a sample may find its way into the domain
 
 
 @pytest.mark.parametrize("place", ["x0", "jac", "constraint", "its jac", "rows of its jac"])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.optimize
 from backends import host
-from cases import BOWL, ROSENBROCK, each_method
+from cases import BOWL, ROSENBROCK, each_method, is_first_order
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import OptimizeResult
 
@@ -230,7 +230,7 @@ def test_a_tolerance_can_be_tightened(name):
     assert fine.fun < 1e-9 < rough.fun
 
 
-@each_method(lambda spec: not spec.scipy_name and spec.hessian == "none" and not spec.residuals)
+@each_method(is_first_order)
 @pytest.mark.parametrize(
     "options",
     [

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from cases import each_batch_method, each_method
+from cases import each_batch_method, each_method, is_first_order
 from numpy.testing import assert_allclose
 from scipy.optimize import lsq_linear, rosen, rosen_der
 
@@ -14,10 +14,6 @@ each_scalar = pytest.mark.parametrize("method", SCALAR_METHODS)
 each_search = each_method(lambda spec: not spec.gradient)
 any_method = each_method(lambda spec: not spec.residuals)
 CREASES = np.array([[5.0, -5, 0], [0, 3, -3]])
-
-
-def is_first_order(spec):
-    return spec.scipy_name is None and spec.hessian == "none" and not spec.residuals
 
 
 def starts(count, n, high=3.0):

@@ -36,7 +36,8 @@ def test_autograd_follows_the_path_of_exact_derivatives(method, route):
     assert isinstance(result.x, torch.Tensor)
     assert not result.x.requires_grad
     assert calls == {"fun": result.nfev}
-    if method.spec.hessian != "products":  # given a matrix, those methods take other steps
+    # Given a matrix, some methods take other steps. The polish of `cmaes` takes differences.
+    if method.spec.hessian != "products" and not method.spec.populations:
         assert_allclose(result.x, BOWL.solve(method, options=options).x, rtol=1e-9)
 
 

@@ -23,6 +23,7 @@ gauss_newton = Method("gauss_newton", "gauss_newton.GaussNewton")
 
 nelder_mead = Namesake("nelder_mead", "nelder_mead.NelderMead")
 powell = Namesake("powell", "powell.Powell")
+cmaes = Method("cmaes", "cmaes.CMAES")
 
 slsqp = Namesake("slsqp", "slsqp.SLSQP")
 cobyla = Namesake("cobyla", "cobyla.COBYLA")

@@ -77,7 +77,7 @@ class Run:
         observers = [*self.recorders.values(), *observers]
         spec = solver.spec
         differenced = (spec.gradient or spec.constraints) and len(self.objective.measurements) > 1
-        adapting = differenced or spec.hessian != "none"
+        adapting = differenced or spec.hessian != "none" or solver.measures
         try:
             self._set_out(start)
             if _is_fixed(solver.problem):

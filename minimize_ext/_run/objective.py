@@ -319,7 +319,7 @@ class CountedObjective(Stateful):
         space, count = self.space, rows.shape[0]
         self.reserve(count)
         if self._one_by_one:
-            return np.array([*map(self.spend, map(self._copy, rows))])  # type: ignore[call-overload]
+            return np.array([self.spend(row.copy()) for row in rows])  # type: ignore[attr-defined, return-value]
         if self.vectorized:
             return self._at_once(space.copy(rows))
         return self._at_each((space.copy(rows[k, :]) for k in range(count)), count, rows)

@@ -143,6 +143,8 @@ class Solver(Stateful):
     pace = Pace()
     unwatched = 0
     """The first iterations, which in the namesake no callback sees."""
+    measures = False
+    """Whether its steps revise the measurements, although it takes no derivatives."""
     returns_best = True
     """Whether a failure gives the lowest point seen in place of `x`."""
 

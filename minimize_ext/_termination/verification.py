@@ -14,7 +14,7 @@ from .._parts.measure.scales import DEVIATIONS
 from .._parts.report import Model
 from .._solvers.solver import NEWTON_SLACK
 from . import extremes
-from .accuracy import CLEAR, SLACK, SURE
+from .accuracy import CLEAR, FTOL, SLACK, SURE
 from .curvature_bound import DiagonalBound, SecantBound
 from .kinks import sample_gradients
 from .monitor import Monitor
@@ -306,7 +306,8 @@ class Verification(Verdicts):
         model = fit_quadratic(site, self.open)
         site.narrow_span(model.curvature, model.slopes)
         accuracy, stride = site.accuracy, site.stride(model.step, model.curvature)
-        self.decide(model.flat & (site.landscape.scales.noise > 0), Verdict.NOISY)
+        loud = site.landscape.scales.noise > FTOL * accuracy.span
+        self.decide(model.flat & loud, Verdict.NOISY)
         unchecked = smooth & each.negate(shown.irregular)
         unchecked = unchecked & self._may_be_noisier(model.curvature, _NOISIER)
         self._measure_noise(sizes, unchecked, smooth & False, 0.0)

@@ -1,0 +1,482 @@
+"""The covariance matrix adaptation evolution strategy, with restarts and a local polish."""
+
+from dataclasses import dataclass
+from math import inf, isfinite, sqrt
+from time import monotonic
+from typing import Any
+
+import numpy as np
+
+from .._parts import checks
+from .._parts.arrays import Array
+from .._parts.box import project
+from .._parts.evolution.axis_search import search_axis
+from .._parts.evolution.folding import Folding
+from .._parts.evolution.gaussian import Gaussian, default_popsize
+from .._parts.evolution.normals import normals
+from .._parts.evolution.probes import is_one_valley, repeat
+from .._parts.evolution.progress import Progress
+from .._parts.evolution.restarts import Restarts
+from .._parts.problem import Problem
+from .._parts.report import BUSY, ITERATED, Lead, Report
+from .._parts.state import stored
+from .._parts.stop import Cause, Stop, converged, is_unbounded
+from .._parts.tolerances import DEFAULT, Tolerances
+from .direct_search import DirectSearch
+from .polish import Polish
+from .solver import Options, Pace, Spec
+
+# A full model takes about 10 n² calls to learn.
+_FULL_UP_TO = 100
+# The first spreads, as a share of the range between bounds, unless that is so many sizes of x.
+_OF_WIDTH, _WIDEST = 0.2, 1e6
+# No spread grows beyond this share of the range. The folded function would show no trend.
+_MOST_OF_WIDTH = 0.15
+# Where f is not finite at x0, so many generations look for a point where it is.
+_FIRST_TRIES = 8
+# A run has settled once its values agree to this share of their scale, or its points to that.
+_SETTLED_F, _SETTLED_X = 1e-12, 1e-11
+# A run is given up if it is behind the best by so many times its recent gains, or a polish by that.
+_HOPELESS, _HOPELESS_POLISH = 3.0, 1e3
+# That waits until every spread has fallen to this share, and a large run's polish until that.
+_CONTRACTED, _RIPE = 0.15, 0.04
+# So many directions must all show one smooth valley.
+_DIRECTIONS = 3
+# Noise rules the ranking once the middle half of a generation is within so many deviations.
+_DROWNED = 2.5
+# The population is then doubled, up to so often in a run.
+_MOST_DOUBLINGS = 3
+# Under noise, a mean has to be so many deviations lower to displace a verified point.
+_SIGNIFICANT = 3.0
+# Searches along the axes take turns at reaching so many first spreads to either side.
+_AXIS_REACHES = 8.0, 1.0, 0.25
+# To show that a point is the end, a run starts there again with this share of the sizes.
+_RESTART_SHARE = 1e-4
+_LOCAL = "The point is a local minimum."
+_NO_CLAIM = "It is the lowest that the search found, but need not be the global minimum."
+
+
+@dataclass(slots=True, kw_only=True)
+class CMAESOptions(Options):
+    sigma0: Any = None
+    popsize: int | None = None
+    diagonal: bool | None = None
+    ftol: float | None = None
+    rng: Any = None
+
+    def __post_init__(self) -> None:
+        self.popsize = checks.count("popsize", self.popsize, 2, 1e7)
+        self.diagonal = checks.switch("diagonal", self.diagonal)
+        self.ftol = checks.number("ftol", self.ftol, 0)
+        self.rng = checks.converted("rng", self.rng, np.random.default_rng)
+
+    def tolerances(self) -> Tolerances:
+        return DEFAULT if self.ftol is None else Tolerances(absolute_gain=self.ftol)
+
+
+class CMAES(DirectSearch):
+    r"""CMA-ES, an evolution strategy for functions that are rugged, noisy or have many minima.
+
+    Each generation ranks a sample :math:`m + \sigma \mathcal{N}(0, C)`. The mean moves to the
+    better half, :math:`C` grows along their steps and shrinks along those of the worse half, and
+    :math:`\sigma` follows the length of the mean's path. Once the sample lies in one smooth valley,
+    `lbfgsb` goes to its bottom. On a rugged function each axis is then searched from end to end.
+
+    **Given `maxfev` or `maxtime`, it spends all of that** on restarts, with growing populations
+    and with small ones in between. `success` says that the point is a local minimum, and never that
+    it is the global one. See :doc:`global search <../global_search>`.
+
+    Parameters
+    ----------
+    sigma0 : float or array, optional
+        The first standard deviation of each variable. The default is a fifth of the range between
+        its bounds, or else follows its size.
+    popsize : int, optional
+        The points in a generation of the first run. The default is 4 + 3 ln n.
+    diagonal : bool, optional
+        Whether to learn no correlations, so that time and memory grow only as n. That is the
+        default beyond 100 variables.
+    ftol : float, optional
+        A gain that is too small to go on for. The default test is free of units.
+    rng : int or numpy.random.Generator, optional
+        Seeds the samples. By default every call draws the same ones.
+
+    References
+    ----------
+    Hansen (2016), The CMA evolution strategy: a tutorial.
+    Hansen (2009), Benchmarking a BI-population CMA-ES on the BBOB-2009 function testbed.
+    Beyer and Sendhoff (2017), Simplify your covariance matrix adaptation evolution strategy.
+    """
+
+    spec = Spec("cmaes", gradient=False, bounds=True, populations=True, tol=("ftol",))
+    options_type = CMAESOptions
+    pace = Pace(knows_curvature=False, restarts=1)
+    measures = True
+
+    gaussian: Gaussian = stored("gaussian")
+    progress: Progress = stored("progress")
+    restarts: Restarts = stored("restarts")
+    local: Polish = stored("polish")
+    phase: str = stored("phase", "evolve")
+    """Which of `_PHASES` takes the next step."""
+    seed: int = stored("seed", 0)
+    draws: int = stored("draws", 0)
+    origin: Array = stored("origin")
+    first_f: float = stored("first_f", inf)
+    first_spreads: Array = stored("first_spreads")
+    run_x: Array = stored("run_x")
+    run_f: float = stored("run_f", inf)
+    """The best point of the present run; under noise, its mean. `x` is that of all runs."""
+    probed_at: int = stored("probed_at", 0)
+    contracted: bool = stored("contracted", False)
+    may_polish: bool = stored("may_polish", True)
+    """Whether the run has narrowed to one region, and whether it has yet to try a polish."""
+    rugged: bool = stored("rugged", False)
+    """Whether a sample has ever spanned more than one smooth valley."""
+    jitter: float = stored("jitter", 0.0)
+    """The standard deviation of repeated calls at one point."""
+    doublings: int = stored("doublings", 0)
+    verified_f: float = stored("verified_f", inf)
+    """The value down to which the last verification holds."""
+    axis: int = stored("axis", 0)
+    scans: int = stored("scans", 0)
+    scan_due: bool = stored("scan_due", True)
+    axes_pay: bool = stored("axes_pay", False)
+    """Whether a search along the axes has ever found a lower valley."""
+
+    def __init__(self, problem: Problem, options: CMAESOptions) -> None:
+        super().__init__(problem, options)
+        space, n = self.space, self.space.n
+        diagonal = n > _FULL_UP_TO if options.diagonal is None else bool(options.diagonal)
+        self.popsize = options.popsize or default_popsize(n)
+        advice = "Lower `popsize`" if diagonal else "Pass diagonal=True, lower `popsize`"
+        elements = 6 * n * self.popsize + (0 if diagonal else 3 * n * n)
+        space.require(elements, "The population", f"{advice}, or use `lbfgsb`.")
+        self.sigma0 = None if options.sigma0 is None else self._checked(options.sigma0)
+        self.seed = 0 if options.rng is None else int(options.rng.integers(2**53))
+        self.gaussian, self.progress = Gaussian(space, diagonal), Progress()
+        self.restarts, self.local = Restarts(n, self.popsize), Polish(problem)
+        self.widths = space.full(n, inf) if self.box is None else self.box.upper - self.box.lower
+        self._folding: Folding | None = None
+        self._clock: tuple[float, int] | None = None
+        self._most_calls = inf
+
+    def limits(self, maxiter: float | None, maxfev: float | None) -> tuple[float, float]:
+        if maxiter is None:  # a function that creeps downwards must not hold a run for ever
+            self._most_calls = 1000 * self.space.n * (10 + sqrt(self.space.n * self.popsize))
+        return inf if maxiter is None else maxiter, inf if maxfev is None else maxfev
+
+    @property
+    def has_budget(self) -> bool:
+        return self.objective.maxfev < inf or self.objective.deadline < inf
+
+    @property
+    def is_verified(self) -> bool:
+        return self.f >= self.verified_f
+
+    def start(self, x0: Array) -> None:
+        space = self.space
+        self.x, self.f = x0, self.objective.value(x0)
+        x, f = x0, self.f if self.f < inf else inf
+        self.origin, self.first_spreads, self._folding = x0, self._first_spreads(x0, f), None
+        for position in range(_FIRST_TRIES):
+            if f < inf:
+                break
+            offsets = normals(space, self.seed, position, self.popsize) * self.first_spreads
+            points = self.fold(self.unfold(x0) + offsets * (position + 1))
+            order, values = self.ranked(points)
+            x, f = self.best_of(points, order), space.floats(values[0])[0]
+        self.require_finite(f)
+        self.x, self.f, self.first_f, self.draws = x, f, f, _FIRST_TRIES
+        self.gaussian.begin(self.unfold(x), self.first_spreads, self.popsize)
+        self.begin_run(x, f)
+
+    def step(self) -> Report:
+        if self.objective.nfev > self._most_calls and not self.has_budget:
+            raise Stop(Cause.EVALUATIONS)
+        return _PHASES[self.phase](self)
+
+    def evolve(self) -> Report:
+        """One generation."""
+        space, xp, gaussian = self.space, self.space.xp, self.gaussian
+        count = gaussian.popsize
+        z = normals(space, self.seed, self.draws, count)
+        y = gaussian.shaped(z)
+        points = self.fold(gaussian.mean + y * gaussian.sigma)
+        order, values = self.ranked(points)
+        ranks = 0, count // 4, count // 2, (3 * count) // 4, count - 1
+        low, *quartiles, high = space.floats(*(values[rank] for rank in ranks))
+        if low == -inf:
+            raise Stop(Cause.UNBOUNDED)
+        self.draws += 1
+        self.progress.record(low, quartiles)
+        if low < self.run_f and not self.jitter:
+            self.take(self.best_of(points, order), low)
+        if low == inf:  # like any step that leaves the domain, the next is shorter
+            centre = gaussian.mean if self.run_f == inf else self.unfold(self.run_x)
+            gaussian.mean, gaussian.sigma = centre, gaussian.sigma / 2
+        else:
+            usable = count if high < inf else int(space.floats(xp.count_nonzero(values < inf))[0])
+            gaussian.learn(xp.take(z, order, axis=0), xp.take(y, order, axis=0), usable)
+        if self.box is not None and not self.contracted:
+            gaussian.sigma /= max(self.spread_over(self.widths) / _MOST_OF_WIDTH, 1.0)
+
+        age, window = self.progress.count, self.progress.window
+        if self.is_running_out():
+            self.phase = "descend"
+        elif age >= window and self.has_ended():
+            self.phase = "end_run"
+        elif age - self.probed_at >= 2 + min(age // 6, window // 2):
+            self.phase = "probe"
+        return ITERATED
+
+    def ranked(self, points: Array) -> tuple[Array, Array]:
+        """The rows from best to worst, and their values, with inf for NaN."""
+        xp, values = self.space.xp, self.objective.values(points)
+        values = xp.where(xp.isnan(values), xp.full_like(values, inf), values)
+        order = xp.argsort(values, stable=True)
+        return order, xp.take(values, order)
+
+    def best_of(self, points: Array, order: Array) -> Array:
+        return self.space.xp.take(points, order[:1], axis=0)[0, :]
+
+    def has_ended(self) -> bool:
+        """Whether the run has settled, has stagnated, or cannot catch up with an earlier one."""
+        f, (low, gains) = self.run_f, self.progress.recent()
+        if gains <= self.negligible(f) + self.objective.noise(f) and not self.jitter:
+            return True
+        behind = self.verified_f < inf and low - self.f > _HOPELESS * gains
+        return (behind and self.contracted) or self.progress.has_stagnated()
+
+    def negligible(self, f: float) -> float:
+        return _SETTLED_F * min(abs(f), abs(self.first_f - f)) + self.tolerances.floor(f)
+
+    def is_running_out(self) -> bool:
+        """Whether a restart has a new best point, and only just the budget to verify it."""
+        objective = self.objective
+        began, calls = self._clock = self._clock or (monotonic(), objective.nfev)
+        if self.is_verified or self.verified_f == inf:
+            return False
+        needed = self.gaussian.popsize + 200 + 50 * self.space.n
+        seconds = (monotonic() - began) * needed / max(objective.nfev - calls, 1)
+        late = monotonic() + 2 * seconds > objective.deadline
+        return late or objective.nfev + needed > objective.maxfev
+
+    def probe(self) -> Report:
+        """Find out whether f is smooth over the sample, or else whether it is random."""
+        space, gaussian, jitter = self.space, self.gaussian, self.jitter
+        self.require_bounded()
+        centre, share = self.fold(gaussian.mean), self.spread_over(self.first_spreads)
+        f, smooth = self.objective.value(centre), False
+        if self.may_polish and not jitter and (share <= _RIPE or not self.restarts.is_large):
+            offsets = gaussian.shaped(normals(space, self.seed, self.draws, _DIRECTIONS))
+            smooth = is_one_valley(
+                self.problem, lambda y: self.fold(gaussian.mean + y * gaussian.sigma), f, offsets
+            )
+        if not smooth and isfinite(f) and (jitter or self.verified_f == inf):
+            f, variance = repeat(self.problem, centre, f, 3 if jitter else 1)
+            self.jitter = sqrt((variance + jitter * jitter) / 2 if jitter else variance)
+
+        self.draws, self.probed_at = self.draws + 1, self.progress.count
+        self.rugged, self.contracted = self.rugged or not smooth, share <= _CONTRACTED
+        self.may_polish = self.may_polish and not smooth
+        finest = self.first_spreads * _SETTLED_X + abs(centre) * (4 * space.eps)
+        self.phase = (
+            "descend" if smooth else "evolve" if self.spread_over(finest) > 1 else "end_run"
+        )
+        if self.jitter:
+            self.take_mean(centre, f)
+        elif -inf < f < self.run_f:
+            self.take(centre, f)
+        return BUSY
+
+    def spread_over(self, lengths: Array) -> float:
+        """The largest of the variables' spreads, each as a share of its length."""
+        space = self.space
+        return space.floats(space.max_abs(self.gaussian.spreads() / (lengths + space.tiny)))[0]
+
+    def require_bounded(self) -> None:
+        space = self.space
+        first = abs(self.origin) + self.first_spreads
+        size, first_size = space.floats(space.max_abs(self.run_x), space.max_abs(first))
+        if is_unbounded(self.run_f, self.first_f, size, first_size, space.huge):
+            raise Stop(Cause.UNBOUNDED)
+
+    def take(self, x: Array, f: float) -> None:
+        self.run_x, self.run_f = x, f
+        if f < self.f:
+            self.x, self.f = x, f
+
+    def take_mean(self, x: Array, f: float) -> None:
+        """Under noise the mean stands for a run, as its lowest value was only the luckiest."""
+        gaussian, progress = self.gaussian, self.progress
+        if isfinite(f):
+            self.run_x, self.run_f = x, f
+            if not self.is_verified or f < self.f - _SIGNIFICANT * self.jitter:
+                self.x, self.f = x, f
+        if 2 * progress.count >= progress.window and progress.scatter() < _DROWNED * self.jitter:
+            if (doublings := self.doublings) == _MOST_DOUBLINGS:
+                self.phase = "end_run"
+                return
+            gaussian.renew(gaussian.mean, 2 * gaussian.sigma, 2 * gaussian.popsize)
+            self.begin_run(self.run_x, self.run_f)
+            self.doublings = doublings + 1
+
+    def descend(self) -> Report:
+        """Set the polish going from the run's best point."""
+        if self.jitter:
+            return self.end_run()
+        self.local.set_out(self.run_x)
+        self.phase = "polish"
+        return BUSY
+
+    def polish(self) -> Report:
+        local = self.local
+        moved = local.advance()
+        if local.f < self.run_f:
+            self.take(local.x, local.f)
+            self.require_bounded()
+        behind = local.f - self.f > _HOPELESS_POLISH * local.left
+        if behind or local.has_arrived(self.negligible(local.f)):
+            self.phase = "end_run"
+        elif local.stuck:  # as at a kink, where the evolution does better
+            self.phase = "end_run" if self.is_running_out() else "evolve"
+        return ITERATED if moved else BUSY
+
+    def end_run(self) -> Report:
+        """Have a new best point verified, and then go on as the budget allows."""
+        self.phase = "end_run"
+        if not self.is_verified:
+            left = abs(self.f)  # where f heads for zero, all of it may be
+            return Report(False, True, self.x, self.f, None, left, left)
+        if self.is_scan_due():
+            self.axis, self.phase, self.run_x, self.run_f = 0, "scan", self.x, self.f
+        elif self.has_budget:
+            self.begin_restart()
+        else:
+            raise converged(_LOCAL)
+        return BUSY
+
+    def is_scan_due(self) -> bool:
+        return self.scan_due and not self.jitter and (self.rugged or self.has_budget)
+
+    def scan(self) -> Report:
+        """Search one axis from end to end, which finds a separable function's global minimum."""
+        space, x, i = self.space, self.x, self.axis
+        chosen = space.xp.arange(space.n, device=space.device) == i
+
+        def moved(places: np.ndarray) -> Array:
+            return self.inside(space.where(chosen, space.asarray(places)[:, None], x))
+
+        def values_at(places: np.ndarray) -> np.ndarray:
+            return space.to_host(self.objective.values(moved(places))).astype(float)
+
+        reach = self.first_spreads * _AXIS_REACHES[self.scans % len(_AXIS_REACHES)]
+        here, low, high = space.floats(x[i], self.inside(x - reach)[i], self.inside(x + reach)[i])
+        place, f = search_axis(values_at, (here, self.f), (low, high), self.generator().random())
+        if f < self.verified_f:
+            self.take(space.copy(moved(np.array([place]))[0, :]), f)
+        self.axis, self.draws = i + 1, self.draws + 1
+        if self.axis == space.n:
+            self.scans, self.scan_due = self.scans + 1, not self.is_verified
+            self.axes_pay = self.axes_pay or self.scan_due
+            self.gaussian.begin(self.unfold(self.x), reach * _RESTART_SHARE, self.popsize)
+            self.begin_run(self.x, self.f)
+            self.phase = "descend" if self.scan_due else "end_run"
+        return ITERATED
+
+    def begin_restart(self) -> None:
+        space, generator, x = self.space, self.generator(), self.x
+        popsize, width, scatter = self.restarts.next(self.objective.nfev, generator)
+        if scatter is not None:
+            shares = space.asarray(generator.uniform(-scatter, scatter, space.n))
+            x = self.inside(self.middle() + shares * self.first_spreads)
+        self.draws, self.scan_due = self.draws + 1, self.axes_pay and self.restarts.is_large
+        self.objective.scales.note_noise(0.0, self.f, True)  # it was that of another place
+        self.gaussian.begin(self.unfold(x), self.first_spreads * width, popsize)
+        self.begin_run(x, inf)
+
+    def middle(self) -> Array:
+        """That of the bounds where the first run spanned them, and otherwise the start."""
+        if self.box is None:
+            return self.origin
+        spanned = 4 * self.first_spreads >= self.widths * _OF_WIDTH
+        return self.space.where(spanned, self.box.lower + self.widths / 2, self.origin)
+
+    def begin_run(self, x: Array, f: float) -> None:
+        self.progress.begin(self.space.n, self.gaussian.popsize)
+        self.run_x, self.run_f, self.phase = x, f, "evolve"
+        self.probed_at, self.doublings, self.contracted, self.may_polish = 0, 0, False, True
+
+    def escape(self, negligible: float, stalled: bool) -> bool:
+        self.verified_f, self.phase = self.f - negligible, "end_run"
+        return self.is_scan_due() or self.has_budget
+
+    def follow(self, lead: Lead) -> None:
+        (stride,) = self.space.floats(self.space.max_abs((lead.x - self.x) / self.sizes()))
+        self.x, self.f = lead.x, lead.f
+        self.evolve_at_best(stride or _RESTART_SHARE)
+
+    def restart(self, turn: int) -> None:
+        self.evolve_at_best(_RESTART_SHARE)
+
+    def evolve_at_best(self, stride: float) -> None:
+        """Go on from `x` with the shape that has been learnt, at this share of the sizes."""
+        gaussian, mean = self.gaussian, self.unfold(self.x)
+        if 0 < (share := self.spread_over(self.sizes())) < inf:
+            gaussian.renew(mean, gaussian.sigma * stride / share, self.popsize)
+        else:
+            gaussian.begin(mean, self.sizes() * stride, self.popsize)
+        self.begin_run(self.x, self.f)
+
+    def sizes(self) -> Array:
+        return self.objective.scales.sizes(self.x) + self.space.tiny
+
+    def finish(self, stop: Stop) -> Stop:
+        self.returns_best = not self.jitter
+        if stop.cause in (Cause.EVALUATIONS, Cause.TIME) and self.is_verified:
+            stop = converged(f"{_LOCAL} The budget has been spent.")
+        if stop.cause is Cause.CONVERGED and self.is_verified:
+            return Stop(stop.cause, f"{stop.message} {_NO_CLAIM}")
+        return stop
+
+    def inside(self, x: Array) -> Array:
+        return project(self.space, x, self.lower, self.upper)
+
+    def fold(self, u: Array) -> Array:
+        return u if self.box is None else self.folding().fold(u)
+
+    def unfold(self, x: Array) -> Array:
+        return x if self.box is None else self.folding().unfold(x)
+
+    def folding(self) -> Folding:
+        assert self.box is not None
+        self._folding = self._folding or Folding(self.space, self.box, self.first_spreads)
+        return self._folding
+
+    def generator(self) -> np.random.Generator:
+        return np.random.default_rng([self.seed, self.draws])
+
+    def _first_spreads(self, x0: Array, f: float) -> Array:
+        space, spreads = self.space, self.sigma0
+        if spreads is None:
+            spreads = self.objective.scales.guess(x0)
+            spanned = self.widths <= _WIDEST * space.maximum(spreads, 1.0)
+            if space.any(~spanned) and f < inf:
+                spreads = abs(self.first_steps(x0, f)[0] - x0)
+            spreads = space.where(spanned, self.widths * _OF_WIDTH, spreads)
+        return space.minimum(spreads, self.widths / 2)
+
+    def _checked(self, sigma0: Any) -> Array:
+        space = self.space
+        spreads = checks.array("sigma0", sigma0, space)
+        usable = (spreads > 0) & (spreads < space.huge**0.5)
+        if tuple(spreads.shape) not in ((), (1,), (space.n,)) or not space.xp.all(usable):
+            raise ValueError("`sigma0` must be a positive number, or one for each variable.")
+        return spreads + space.zeros(space.n)
+
+
+_PHASES = {
+    phase.__name__: phase
+    for phase in (CMAES.evolve, CMAES.probe, CMAES.descend, CMAES.polish, CMAES.end_run, CMAES.scan)
+}
