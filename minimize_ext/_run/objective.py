@@ -26,6 +26,10 @@ from .sweep import Mapper, WithArgs, chunks, moved_points, moved_rows, sweep_som
 _ROWS = "With vectorized=True the points are the rows of x."
 
 
+class NotScalarError(ValueError, TypeError):
+    """SciPy's COBYQA raises the second of these, and its other methods the first."""
+
+
 def _at_one_row(fun: Callable[..., Any], x: Array, *args: Any) -> Any:
     return fun(x[None, :], *args)
 
@@ -413,7 +417,7 @@ class CountedObjective(Stateful):
         array = as_real(space, value, "`fun`")
         if array_api_compat.size(array) != 1:
             advice = "To minimise a sum of squares, use `gauss_newton`."
-            raise ValueError(
+            raise NotScalarError(
                 "The user-provided objective function must return a scalar value, not shape "
                 f"{tuple(array.shape)}. {_ROWS if self.vectorized else advice}"
             )
