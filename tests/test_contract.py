@@ -21,6 +21,7 @@ from scipy.optimize import Bounds, OptimizeResult, OptimizeWarning
 import minimize_ext
 
 every = each_method()
+by_iteration = each_method(lambda spec: not spec.reports_calls)
 with_gradient = each_method(lambda spec: spec.gradient)
 with_bounds = each_method(lambda spec: spec.bounds)
 starts_outside = pytest.mark.filterwarnings("ignore:Initial guess is not within")
@@ -202,7 +203,7 @@ def test_user_code_cannot_corrupt_a_run(method):
     assert np.isnan(kept).all()
 
 
-@every
+@by_iteration
 def test_callbacks_see_iterates_that_stay_as_they_were(method):
     seen = []
 
@@ -219,7 +220,26 @@ def test_callbacks_see_iterates_that_stay_as_they_were(method):
         assert f == pytest.approx(BOWL.fun(x), rel=1e-14)
 
 
-@every
+@each_method(lambda spec: spec.reports_calls)
+@pytest.mark.parametrize("calls", [1, 3, 30])
+def test_a_callback_after_each_call_sees_the_best_point_and_may_stop_there(method, calls):
+    seen, points = [], []
+
+    def callback(intermediate_result):
+        seen.append(intermediate_result)
+        if len(seen) == calls:
+            raise StopIteration
+
+    result = ROSENBROCK.solve(method, wrap=recorder(points), callback=callback)
+    values = [ROSENBROCK.fun(x) for _, x in points]
+    assert (result.success, result.nfev) == (False, calls)
+    assert_array_equal([each.fun for each in seen], np.minimum.accumulate(values))
+    assert_array_equal([ROSENBROCK.fun(each.x) for each in seen], np.minimum.accumulate(values))
+    assert_array_equal(result.x, seen[-1].x)
+    assert_same_run(BOWL.solve(method, callback=lambda x: None), BOWL.solve(method))
+
+
+@by_iteration
 def test_stop_iteration_ends_the_run_at_that_iterate(method):
     seen = []
 

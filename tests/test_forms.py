@@ -76,7 +76,10 @@ def test_a_run_in_any_form_is_the_flat_run(method, form, backend):
         assert_array_equal(host(flat(result.jac)), host(expected.jac))
     path = [host(x) for x in expected.allvecs]
     assert_array_equal([host(flat(x)) for x in result.allvecs], path)
-    assert_array_equal([host(flat(x)) for x in seen], path[1:])
+    if method.spec.reports_calls:
+        assert (len(seen), flat(seen[0]).shape) == (result.nfev, x0.shape)
+    else:
+        assert_array_equal([host(flat(x)) for x in seen], path[1:])
 
 
 @each_method(lambda spec: spec.gradient)

@@ -72,7 +72,8 @@ def test_limits(method):
         assert_opens_as_scipys(method, options={method.spec.evaluations_option: 2})
 
 
-@each_method(lambda spec: spec.scipy_name not in (None, "TNC"))
+# SciPy's COBYQA calls such a stop a success, wherever it is.
+@each_method(lambda spec: spec.scipy_name not in (None, "TNC", "COBYQA"))
 def test_a_callback_that_stops(method):
     def stop(intermediate_result):
         raise StopIteration

@@ -111,7 +111,9 @@ def test_stopped_by_callback(method):
         solve = solver_for(method, situation)
         first = solve(stop_after(2))
         assert (first.success, first.nit) == (False, 2)
-        assert_same_work(solve(stop_after(9), resume=first), solve(stop_after(9)))
+        # A callback that follows each call stops a step, whose calls are made again.
+        assert_same = assert_same_end if method.spec.reports_calls else assert_same_work
+        assert_same(solve(stop_after(9), resume=first), solve(stop_after(9)))
 
 
 @every

@@ -27,6 +27,7 @@ cmaes = Method("cmaes", "cmaes.CMAES")
 
 slsqp = Namesake("slsqp", "slsqp.SLSQP")
 cobyla = Namesake("cobyla", "cobyla.COBYLA")
+cobyqa = Namesake("cobyqa", "cobyqa.COBYQA")
 
 METHODS = tuple(value for value in list(globals().values()) if isinstance(value, Method))
 lbfgs = lbfgsb

@@ -9,6 +9,7 @@ from .._parts.state import VERSION
 from .._parts.stop import Cause, Stop
 from .._run.driver import Run
 from .._solvers.solver import STATUS, Solver
+from .._termination.noise_floor import advice_on_noise
 from .options import is_plain
 from .warn import warn
 
@@ -54,8 +55,9 @@ def make_result(run: Run, stop: Stop) -> OptimizeResult:
         and not f <= objective.best_f
     ):
         x, f, g = objective.best_x, objective.best_f, objective.best_g  # type: ignore[assignment]
+    first_f = run.termination.monitor.start_f
     result = OptimizeResult(
-        message=spec.message(stop),
+        message=spec.message(stop) + advice_on_noise(solver, stop, first_f),
         success=cause is Cause.CONVERGED,
         status=spec.status.get(cause, STATUS[cause]) if stop.status is None else stop.status,
         fun=f,

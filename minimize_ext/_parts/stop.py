@@ -60,6 +60,11 @@ def converged(reason: str, status: int | None = None) -> Stop:
     return Stop(Cause.CONVERGED, f"{Cause.CONVERGED.value} {reason}", status)
 
 
+def drowned(noise: float) -> Stop:
+    """The success of a search that has gone as far as values with this much noise allow."""
+    return converged(f"Nothing more can be told from the noise in `fun`, of about {noise:.1g}.")
+
+
 def is_unbounded(f: Each, start_f: Each, size: Each, start_size: Each, huge: float) -> Each:
     """Whether f, or x with entries of this `size`, has left any range that a minimum could lie in.
 

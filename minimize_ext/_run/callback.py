@@ -30,11 +30,12 @@ def callback_observer(
 
     def observer(run: Run) -> None:
         solver, call = run.solver, run.objective.call
-        x = solver.space.copy(solver.x)
+        x, f = solver.incumbent()
+        x = solver.space.copy(x)
         x = x if convert is None else convert(x)
         try:
             if wants_result:
-                result = OptimizeResult(x=x, fun=solver.f, nit=run.nit, **solver.figures())
+                result = OptimizeResult(x=x, fun=f, nit=run.nit, **solver.figures())
                 if "epochs" in result:  # whole ones, as in the final result
                     result["epochs"] = int(result["epochs"])
                 call(callback, intermediate_result=result)

@@ -1,7 +1,7 @@
 """The loop that takes every solver from its start to a stop."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from math import inf
 from time import monotonic
 from typing import Any
@@ -74,8 +74,11 @@ class Run:
         """
         solver, maxiter, deadline = self.solver, self.maxiter, self.objective.deadline
         termination, step, pause = self.termination, solver.step, self.pause
-        observers = [*self.recorders.values(), *observers]
         spec = solver.spec
+        if spec.reports_calls and observers:
+            with self._after_each_call(observers):
+                return self.drive(start, ())
+        observers = [*self.recorders.values(), *observers]
         differenced = (spec.gradient or spec.constraints) and len(self.objective.measurements) > 1
         adapting = differenced or spec.hessian != "none" or solver.measures
         try:
@@ -109,6 +112,23 @@ class Run:
             if ended.cause in (Cause.STALLED, Cause.BAD_GRADIENT):
                 self._differentiate_best()
             return ended
+
+    @contextmanager
+    def _after_each_call(self, observers: Sequence[Observer]) -> Iterator[None]:
+        """Have the `observers` follow each value that the solver or the verification asks for."""
+        value = self.objective.value
+
+        def observed(x: Array) -> float:
+            f = value(x)
+            for observer in observers:
+                observer(self)
+            return f
+
+        vars(self.objective)["value"] = observed
+        try:
+            yield
+        finally:
+            del vars(self.objective)["value"]
 
     def _differentiate_best(self) -> None:
         """A failure returns the lowest point, where a verification may have taken no gradient."""

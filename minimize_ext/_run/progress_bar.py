@@ -43,4 +43,6 @@ def progress_bar(run: Run, limited: bool) -> Iterator[Observer]:
     layout = (_EPOCHS_OF_TOTAL if total else _EPOCHS) if in_epochs else None
     with tqdm(desc=solver.spec.name, total=total, initial=done, bar_format=layout) as bar:
         yield observer
+        if solver.spec.reports_calls:  # the last iteration ended after the last call
+            observer(run)
         show_figures()

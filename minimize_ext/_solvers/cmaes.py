@@ -20,7 +20,7 @@ from .._parts.evolution.restarts import Restarts
 from .._parts.problem import Problem
 from .._parts.report import BUSY, ITERATED, Lead, Report
 from .._parts.state import stored
-from .._parts.stop import Cause, Stop, converged, is_unbounded
+from .._parts.stop import Cause, Stop, converged, drowned, is_unbounded
 from .._parts.tolerances import DEFAULT, Tolerances
 from .direct_search import DirectSearch
 from .polish import Polish
@@ -354,7 +354,7 @@ class CMAES(DirectSearch):
         elif self.has_budget:
             self.begin_restart()
         else:
-            raise converged(_LOCAL)
+            raise self.success()
         return BUSY
 
     def is_scan_due(self) -> bool:
@@ -408,6 +408,9 @@ class CMAES(DirectSearch):
         self.run_x, self.run_f, self.phase = x, f, "evolve"
         self.probed_at, self.doublings, self.contracted, self.may_polish = 0, 0, False, True
 
+    def is_misled_by_noise(self) -> bool:
+        return self.jitter > 0  # otherwise f is rugged, and its lowest value is real
+
     def escape(self, negligible: float, stalled: bool) -> bool:
         self.verified_f, self.phase = self.f - negligible, "end_run"
         return self.is_scan_due() or self.has_budget
@@ -432,10 +435,13 @@ class CMAES(DirectSearch):
     def sizes(self) -> Array:
         return self.objective.scales.sizes(self.x) + self.space.tiny
 
+    def success(self) -> Stop:
+        return drowned(self.jitter) if self.jitter else converged(_LOCAL)
+
     def finish(self, stop: Stop) -> Stop:
         self.returns_best = not self.jitter
         if stop.cause in (Cause.EVALUATIONS, Cause.TIME) and self.is_verified:
-            stop = converged(f"{_LOCAL} The budget has been spent.")
+            stop = Stop(Cause.CONVERGED, f"{self.success().message} The budget has been spent.")
         if stop.cause is Cause.CONVERGED and self.is_verified:
             return Stop(stop.cause, f"{stop.message} {_NO_CLAIM}")
         return stop

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from math import inf, isfinite, sqrt
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,10 @@ from .._parts.patterns import scattered
 from .._parts.problem import Problem
 from .._parts.report import BUSY, ITERATED, STALLED, Lead, Report
 from .._parts.state import UNSET, stored
-from .._parts.stop import Cause, converged
+from .._parts.stop import Cause, Stop, converged
 from .._parts.subproblems.model_step import constrained_steps, free_step
 from .._parts.subproblems.quadratic_program import row_lengths
+from .._parts.subproblems.restoration import restore_feasibility
 from .constrained import EMPTY, Constrained
 from .solver import SUCCESS, Options, Pace, Spec
 
@@ -28,12 +29,8 @@ _FIRST_RADIUS = 0.3
 _OUTGROWN = 100.0
 # A step is poor, or very good, by its gain over what the models promised.
 _POOR, _VERY_GOOD = 0.1, 0.7
-# A vertex is replaced if it is this many radii away, or this many resolutions from its face.
-_FARTHEST, _FLATTEST = 6.0, 0.1
-# The units and the curvature are measured afresh after this many steps for each vertex.
-_STEPS_PER_SIMPLEX = 10
-# A run that has advanced this often for each vertex may be crawling along a valley.
-_CHECKUP = 15
+# A vertex is replaced if it is this many resolutions from its face.
+_FLATTEST = 0.1
 # Mixed derivatives are measured if they take at most this many calls for each step since then.
 _CALLS_PER_STEP = 4
 # An edge of a first simplex changes some function by this share, which noise is unlikely to.
@@ -57,6 +54,23 @@ class COBYLAOptions(Options):
         self.tol = checks.tolerance("tol", self.tol)
         self.catol = checks.tolerance("catol", self.catol)
         self.f_target = checks.number("f_target", self.f_target)
+
+
+class Trust(NamedTuple):
+    """How far a method's models can be trusted."""
+
+    shortest: float = 0.3
+    """A step is tried if it is at least this many resolutions long."""
+    retreat: float = 0.5
+    """After a poor step, the radius is this share of its length."""
+    farthest: float = 6.0
+    """A vertex is replaced if it is this many radii away."""
+    stretch: float = inf
+    """A variable's unit is at most this many times its size."""
+    lifetime: int = 10
+    """The units and the curvature are measured afresh after this many steps for each vertex."""
+    checkup: int = 15
+    """A run that has advanced this often for each vertex may be crawling along a valley."""
 
 
 class Plan(NamedTuple):
@@ -131,7 +145,8 @@ class COBYLA(Constrained):
             Cause.INFEASIBLE.value: "Did not converge to a solution satisfying the constraints.",
         },
     )
-    options_type = COBYLAOptions
+    options_type: ClassVar[type[Options]] = COBYLAOptions
+    trust = Trust()
 
     simplex: SimplexModel = stored("simplex")
     radius: float = stored("radius", _FIRST_RADIUS)
@@ -165,8 +180,10 @@ class COBYLA(Constrained):
         self.pace = Pace(confined=True)
         if options.tol is None:
             self.pace = Pace(
-                checkup=_CHECKUP * (self.space.n + 1), knows_curvature=False, restarts=2
+                checkup=self.trust.checkup * (self.space.n + 1), knows_curvature=False, restarts=2
             )
+        self.units = np.ones(self.space.n)
+        """Those in which the options give lengths."""
         self.moving = slice(None) if self.free.all() else np.flatnonzero(self.free)
         """The variables that the model has."""
         self.model_box = self.low[self.moving], self.high[self.moving]
@@ -183,17 +200,17 @@ class COBYLA(Constrained):
     def start(self, x0: Array) -> None:
         self.evaluate_start(x0)
         elements = 3 * (len(self.c) + 1) * self.space.n**2
-        self.space.require(elements, "cobyla", "Use `slsqp`, which needs far less.")
+        self.space.require(elements, self.spec.name, "Use `slsqp`, which needs far less.")
         self.begin_afresh(1.0)
 
     def step(self) -> Report:
         simplex = self.simplex
-        if self.f <= self.options.f_target and self.is_feasible(self.violation):
-            raise converged("The target function value is achieved.", 1)
+        self.require_above_target()
         if self.outdated or not isfinite(np.vdot(simplex.gradients, simplex.gradients)):
             return self.build_simplex()
         if self.bad_step:
-            vertex = simplex.worst_vertex(_FARTHEST * self.radius, _FLATTEST * self.resolution)
+            farthest = self.trust.farthest * self.radius
+            vertex = simplex.worst_vertex(farthest, _FLATTEST * self.resolution)
             poor_geometry = vertex > 0 and self.geometry_steps <= 2 * len(simplex.scale)
             if poor_geometry and self.improve_geometry(vertex):
                 return BUSY
@@ -202,12 +219,16 @@ class COBYLA(Constrained):
             self.bad_step, self.geometry_steps = False, 0
         return self.trust_region_step()
 
+    def require_above_target(self) -> None:
+        if self.f <= self.options.f_target and self.is_feasible(self.violation):
+            raise converged("The target function value is achieved.", 1)
+
     def trust_region_step(self) -> Report:
         """Try the best step that the models know of, and adjust the trust region."""
         simplex, radius, resolution = self.simplex, self.radius, self.resolution
         step, multipliers, penalty, gain, urgent = self.plan()
         length = max(map(abs, step.tolist()))
-        long_enough = length >= 0.3 * resolution or urgent
+        long_enough = length >= self.trust.shortest * resolution or urgent
         if not ((long_enough and gain > 0.1 * self.noise.item(0)) or (urgent and gain > 0)):
             self.multipliers, self.penalty = multipliers, penalty
             self.radius = max(radius * (0.5 if long_enough else 0.1), resolution)
@@ -223,11 +244,11 @@ class COBYLA(Constrained):
         ratio = gained / gain
         self.bad_step, self.at_resolution = ratio < _POOR, radius <= resolution
         if self.bad_step:
-            radius = 0.5 * length
+            radius = self.trust.retreat * length
         else:
             radius = max(0.5 * radius, length * (2 if ratio > _VERY_GOOD else 1))
         self.radius = radius if radius > 1.5 * resolution else resolution
-        self.outdated = radius > _OUTGROWN or self.steps > _STEPS_PER_SIMPLEX * (len(step) + 1)
+        self.outdated = radius > _OUTGROWN or self.steps > self.trust.lifetime * (len(step) + 1)
         if finite and not (ratio < -1e3 and simplex.is_wild(np.append(sample.f, sample.c))):
             self.take_in(sample, ratio > 0)
         return Report(True, False, x, f, None, gained) if ratio > 0 else ITERATED
@@ -245,19 +266,24 @@ class COBYLA(Constrained):
 
     def reduce_resolution(self) -> Report:
         """The models are as good as they can be at this resolution, so go to a finer one."""
-        if self.resolution <= 1.5 * (final := self.final_resolution()):
+        final, finer = self.final_resolution(), self.finer_resolution()
+        if self.resolution <= 1.5 * final or not finer:
             spread = float(abs(self.simplex.rises[:, 0]).max())
             return Report(False, True, self.x, self.f, None, spread, spread)
-        self.radius = max(0.5 * self.resolution, final)
-        self.resolution = max(0.1 * self.resolution, final)
+        finer = max(finer, final)
+        self.radius, self.resolution = max(min(0.5 * self.resolution, 5 * finer), final), finer
         self.bad_step, self.geometry_steps = False, 0
         self.measure_rows()
         return BUSY
 
+    def finer_resolution(self) -> float:
+        """The next one, or zero if no finer one is worth its calls."""
+        return 0.1 * self.resolution
+
     def final_resolution(self) -> float:
         scale, eps = self.simplex.scale, self.space.eps
         if self.options.tol is not None:
-            wanted = self.options.tol / scale.max()
+            wanted = self.options.tol / (scale / self.units[self.moving]).max()
         else:
             largest = np.minimum(scale, self.sizes()[self.moving]).max()
             wanted = min(self.precision**0.45, _SCIPY_TOL / largest)
@@ -405,6 +431,8 @@ class COBYLA(Constrained):
             self.multipliers = np.zeros(len(self.c))  # they only echo a model that is gone
         scale = sizes if given else balanced_scale(stencil, self.multipliers, sizes)
         scale = np.minimum(scale, self.model_box[1] - self.model_box[0])
+        if afresh:
+            scale = np.minimum(scale, self.trust.stretch * sizes)
         simplex.begin(stencil.points, stencil.values, scale, hessians * scale * scale[:, None])
         self.radius = min(max(10 * resolution, self.radius), _FIRST_RADIUS)
         self.resolution, self.first_edges = resolution, EMPTY
@@ -430,7 +458,7 @@ class COBYLA(Constrained):
     def begin_afresh(self, shares: np.ndarray | float) -> None:
         """Have the next step forget the models, and move each variable by `shares` of its size."""
         sizes = self.space.to_host(self.objective.scales.guess(self.x)).astype(float)
-        edges = np.full(len(sizes), self.options.rhobeg or _FIRST_RADIUS * sizes)
+        edges = self.options.rhobeg * self.units if self.options.rhobeg else _FIRST_RADIUS * sizes
         self.first_edges, self.outdated = (edges * shares)[self.moving], True
         self.multipliers, self.penalty = np.zeros(len(self.c)), 0.0
 
@@ -452,12 +480,37 @@ class COBYLA(Constrained):
         slopes[:, self.moving] = stencil.slopes
         return Derivatives(UNSET, slopes[0], slopes[1:])
 
-    def follow(self, lead: Lead) -> None:
-        before = self.point
+    def move_to_lead(self, lead: Lead) -> None:
         if isinstance(lead, ConstrainedLead):
             self.move_to(lead.sample)
         else:
             self.move_to(Sample(lead.x, self.space.to_host(lead.x), lead.f, EMPTY, EMPTY, 0.0))
+
+    def is_misled_by_noise(self) -> bool:
+        """Along the constraints, their noise passes for that of f."""
+        from .._parts.direct.noisy_search import NoisySearch  # few runs pay for the import
+
+        point, sizes = self.point[self.moving].astype(float), self.sizes()[self.moving]
+        return not self.c.size or NoisySearch(self.problem).measure(point, self.f, sizes) > 0
+
+    def settle(self, lead: Lead) -> None:
+        """A regression's point is only about on the constraints, so it is moved onto them."""
+        if isinstance(lead, ConstrainedLead) and self.constraints is not None:
+            box, done = (self.low, self.high), self.is_strictly_feasible
+            point = restore_feasibility(
+                self.constraints, lead.sample.point, box, self.sizes(), done
+            )
+            c = self.constraints.values(point)
+            f = lead.f + float(lead.multipliers.dot(c - lead.sample.c))
+            lead.sample = Sample(self.space.asarray(point), point, f, c, self.violation_of(c), 0.0)
+        self.move_to_lead(lead)
+        self.outdated = True
+        if not self.is_feasible(self.violation):
+            raise Stop(Cause.INFEASIBLE)
+
+    def follow(self, lead: Lead) -> None:
+        before = self.point
+        self.move_to_lead(lead)
         if self.first_edges.size or (isinstance(lead, ConstrainedLead) and lead.restored):
             self.begin_afresh(1.0)
             return

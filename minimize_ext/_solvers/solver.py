@@ -30,6 +30,8 @@ class Spec:
     """Whether `fun` returns a vector whose squares are summed."""
     populations: bool = False
     """Whether it evaluates many points at a time, and so takes `workers` and `vectorized`."""
+    reports_calls: bool = False
+    """Whether, as in the namesake, the callback follows every call of `fun`."""
     dense: bool = False
     """Whether memory grows as n²."""
     tol: tuple[str, ...] = ("gtol",)
@@ -184,6 +186,18 @@ class Solver(Stateful):
     def follow(self, lead: Lead) -> None:
         """Go on from a point that the verification found, calling none of the user's functions."""
         raise NotImplementedError
+
+    def settle(self, lead: Lead) -> None:
+        """End at the point that a regression trusts, whether or not its value is lower."""
+        self.follow(lead)
+
+    def is_misled_by_noise(self) -> bool:
+        """Whether the noise that has been measured may have stopped the steps short."""
+        return True
+
+    def incumbent(self) -> tuple[Array, float]:
+        """What a callback is shown of x and f."""
+        return self.x, self.f
 
     def pause(self) -> None:
         """Get ready for a verification: own `g`, and hold no more vectors than need be."""

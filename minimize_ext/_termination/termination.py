@@ -10,6 +10,7 @@ from .accuracy import FTOL, SLACK, Accuracy
 from .curvature_bound import DiagonalBound, Pair, SecantBound
 from .landscape import OneProblem
 from .monitor import Monitor
+from .noise_floor import is_ruled_by_noise, search_to_floor
 from .site import Site
 from .verdict import FAILURES, Verdict
 from .verification import Verification
@@ -154,6 +155,11 @@ class Termination(Stateful):
         verdict, accuracy, f = verification.verdict, verification.site.accuracy, solver.f
         if verdict in (Verdict.LOWER, Verdict.REMEASURED):
             return self._go_on(lead, accuracy)
+        ended = verdict in (Verdict.CONVERGED, Verdict.NOISY)
+        if ended and is_ruled_by_noise(solver, accuracy):
+            if (stop := search_to_floor(solver, monitor.start_f)).cause is Cause.CONVERGED:
+                return self._conclude(stop, accuracy)
+            raise stop
         if lead.f < f:
             self._complete(lead)
             solver.follow(lead)

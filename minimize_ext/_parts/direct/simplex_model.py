@@ -75,20 +75,34 @@ class SimplexModel(Stateful):
         vertex: int | None = None,
     ) -> None:
         """Learn from a point, and put it in the place of `vertex`, or of the least useful one."""
-        edges, step = self.edges, (point - self.points[0]) / self.scale
+        step = (point - self.points[0]) / self.scale
         shares = step.dot(self.inverse)
-        listed = shares.tolist()
-        hessians = self._learn(step, shares, values, noise * (1 + sum(map(abs, listed))))
+        hessians = self._learn(step, shares, values, noise * (1 + sum(map(abs, shares.tolist()))))
         if vertex is None:
-            # A vertex's share is the factor by which its removal changes the volume.
-            offsets, area = edges - step if as_centre else edges, radius * radius
-            scores = abs(shares) * np.maximum(np.vecdot(offsets, offsets), area)
-            vertex = 1 + int(scores.argmax())
-            score = scores.item(vertex - 1)
-            if as_centre and abs(1 - sum(listed)) * max(step.dot(step), area) > score:
-                vertex = 0
-            elif not as_centre and score < 0.5 * area:
-                vertex = None
+            vertex = self._least_useful(step, shares, as_centre, radius)
+        self._exchange(point, values, as_centre, vertex, hessians, noise)
+
+    def _least_useful(
+        self, step: np.ndarray, shares: np.ndarray, as_centre: bool, radius: float
+    ) -> int | None:
+        """A vertex's share of `step` is the factor by which its removal changes the volume."""
+        offsets, area = self.edges - step if as_centre else self.edges, radius * radius
+        scores = abs(shares) * np.maximum(np.vecdot(offsets, offsets), area)
+        vertex = 1 + int(scores.argmax())
+        score = scores.item(vertex - 1)
+        if as_centre and abs(1 - sum(shares.tolist())) * max(step.dot(step), area) > score:
+            return 0
+        return None if not as_centre and score < 0.5 * area else vertex
+
+    def _exchange(
+        self,
+        point: np.ndarray,
+        values: np.ndarray,
+        as_centre: bool,
+        vertex: int | None,
+        hessians: np.ndarray,
+        noise: np.ndarray,
+    ) -> None:
         points, table = self.points.copy(), self.values.copy()
         if vertex is not None:
             if as_centre:

@@ -16,7 +16,9 @@ def free_step(
     model: SimplexModel, radius: float, lower: np.ndarray, upper: np.ndarray
 ) -> np.ndarray:
     """The step that minimises the only model, between `lower` and `upper` times the radius."""
-    hessian, gradient, _ = _convex(model.hessians[0], model.gradients[0], radius)
+    hessian, gradient, _ = _convex(
+        model.hessians[0], model.gradients[0], model.gradients[0], radius, (lower, upper)
+    )
     return solve_qp(hessian, gradient, Region(model.gradients[1:], lower, upper, 0)).step * radius
 
 
@@ -37,14 +39,15 @@ def constrained_steps(
     rows, reach = rows / lengths[:, None], lengths * radius
     lower = np.concatenate((box[0], limits[0] / reach))
     upper = np.concatenate((box[1], limits[1] / reach))
-    was_active, augmentation = multipliers != 0, 0.0
+    was_active, augmentation, pull = multipliers != 0, 0.0, model.gradients[0]
     if np.count_nonzero(was_active):
         hessian = hessian - multipliers.dot(model.hessians[1:].reshape(-1, n * n)).reshape(n, n)
+        pull = pull - multipliers.dot(model.gradients[1:])
         # Only the curvature along the active constraints need be positive. Adding some across them
         # does not move the step, and spares the rest from being made convex.
         augmentation, across = sqrt(np.vdot(hessian, hessian)), rows[was_active]
         hessian += across.T.dot(across) * augmentation
-    hessian, gradient, unit = _convex(hessian, model.gradients[0], radius)
+    hessian, gradient, unit = _convex(hessian, model.gradients[0], pull, radius, box)
     step, found, relaxed = solve_qp(hessian, gradient, Region(rows, lower, upper, len(rows)))
 
     found, steps = found[n:], [step * radius]
@@ -61,11 +64,20 @@ def constrained_steps(
 
 
 def _convex(
-    hessian: np.ndarray, gradient: np.ndarray, radius: float
+    hessian: np.ndarray,
+    gradient: np.ndarray,
+    pull: np.ndarray,
+    radius: float,
+    box: tuple[np.ndarray, np.ndarray],
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """A convex model for steps in units of the radius, and the slope that it was divided by."""
-    slope = sqrt(gradient.dot(gradient))
-    unit = slope + radius * sqrt(np.vdot(hessian, hessian)) or 1.0
+    """A convex model for steps in units of the radius, and the slope that it was divided by.
+
+    `pull` is the Lagrangian's gradient. Only what the bounds leave of it calls for curvature:
+    more would slow the last steps along the constraints to a crawl.
+    """
+    pull = pull * (np.where(pull > 0, *box) != 0)
+    slope = sqrt(pull.dot(pull))
+    unit = sqrt(gradient.dot(gradient)) + radius * sqrt(np.vdot(hessian, hessian)) or 1.0
     least = max(_LEAST_CURVATURE * slope / max(radius, 1), 1e-9 * unit / radius)
     # A Cholesky trial costs a twentieth of the eigenvalues, and often shows them not to be needed.
     shifted = hessian.copy()

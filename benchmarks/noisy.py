@@ -1,0 +1,90 @@
+"""The methods without a gradient on noisy functions, beside Py-BOBYQA, COBYQA and pycma.
+
+    python -m benchmarks.noisy [--solvers cobyqa Py-BOBYQA] [--seeds 101 102] [--calls 100] [-v]
+
+The problems are Moré, Garbow and Hillstrom's, with `--calls` calls for each variable. A run is
+scored by the share of the first gap that the true function has left at the point it returns: solved
+below 1e-4, and a false success above 1e-2. `cobyqa` was tuned on seeds below 100.
+"""
+
+import argparse
+import warnings
+
+import numpy as np
+import scipy.optimize
+
+import minimize_ext
+
+from .harness import kept_on_disk
+from .more_garbow_hillstrom import PROBLEMS
+
+NOISES = {
+    "1% relative": lambda f, gap, z: f * (1 + 0.01 * z),
+    "1e-4 of the gap": lambda f, gap, z: f + 1e-4 * gap * z,
+}
+OURS = "cobyqa", "cmaes", "cobyla", "nelder_mead", "powell"
+PEERS = "Py-BOBYQA", "COBYQA", "pycma"
+
+
+def solve(solver, fun, x0, calls, seed):
+    """The point returned, and whether that was called a success."""
+    if solver == "Py-BOBYQA":
+        import pybobyqa
+
+        np.random.seed(seed)  # noqa: NPY002, as it draws from this
+        found = pybobyqa.solve(fun, x0, maxfun=calls, objfun_has_noise=True)
+        return found.x, found.flag == found.EXIT_SUCCESS
+    if solver == "pycma":
+        import cma
+
+        options = {"maxfevals": calls, "seed": seed + 1, "verbose": -9}
+        options["CMA_stds"] = np.where(x0 == 0, 1, abs(x0))
+        return cma.fmin2(fun, x0, 0.3, options)[1].result.xfavorite, False
+    method = getattr(minimize_ext, solver) if solver in OURS else solver
+    result = scipy.optimize.minimize(fun, x0, method=method, options={"maxfev": calls})
+    return result.x, result.success
+
+
+def noisy_run(solver, name, noise, calls, seed):
+    """The share of the gap that is left, and the success."""
+    problem, rng = PROBLEMS[name], np.random.default_rng([seed, *name.encode()])
+    gap = problem(problem.x0) - problem.least
+
+    def fun(x):
+        return NOISES[noise](problem(x), gap, rng.normal())
+
+    try:
+        x, success = solve(solver, fun, problem.x0.copy(), calls * len(problem.x0), seed)
+    except (ArithmeticError, ValueError):
+        if solver in OURS:
+            raise
+        return np.inf, False
+    return (problem(x) - problem.least) / gap, success
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--solvers", nargs="+", default=OURS + PEERS, choices=OURS + PEERS)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[101, 102, 103])
+    parser.add_argument("--calls", type=int, default=100)
+    parser.add_argument("-v", "--verbose", action="store_true", help="list the runs not solved")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    for noise in NOISES:
+        print(f"{noise:16} solved  successes  false successes")
+        for solver in options.solvers:
+            run = noisy_run if solver in OURS else kept_on_disk(noisy_run)
+            ends = [
+                [run(solver, name, noise, options.calls, seed) for seed in options.seeds]
+                for name in PROBLEMS
+            ]
+            left, success = np.moveaxis(ends, 2, 0)
+            shares = (left < 1e-4).mean(), success.mean(), (success * (left > 1e-2)).mean()
+            print("  {:14} {:6.0%} {:10.0%} {:16.1%}".format(solver, *shares), flush=True)
+            for name, row in zip(PROBLEMS, ends, strict=True):
+                if options.verbose and not all(share < 1e-4 for share, _ in row):
+                    print(f"    {name:22}", *(f"{share:.0e}{' +'[int(ok)]}" for share, ok in row))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+"""Simplex models whose curvature also explains the points that have lately left the simplex.
+
+Each change of the Hessians is the least that fits all of those points, as in Powell's NEWUOA. But
+they need no good geometry: the fit allows for a cubic term, so that one which is far off, or says
+the same as others, counts for little.
+"""
+
+import numpy as np
+from scipy.linalg.lapack import dposv, dsyevd
+
+from ..state import stored
+from .simplex_model import SimplexModel
+
+# So many points are recalled: as many as a quadratic has terms and a few more, up to a limit.
+_MOST_RECALLED = 60
+# Over an edge, the variance of the cubic term and of the rest, beside that of the Hessian's error.
+_CUBIC, _BEYOND = 2e-3, 2e-7
+# Changes are measured relative to the objective's curvature, as in BFGS, down to this share of it.
+_FLATTEST = 0.05
+_ROUNDING = 1e-10
+
+
+class RecallingModel(SimplexModel):
+    old_points: np.ndarray = stored("old_points", np.empty(0), on_host=True)
+    old_values: np.ndarray = stored("old_values", np.empty(0), on_host=True)
+    """The newest first."""
+
+    def begin(
+        self, points: np.ndarray, values: np.ndarray, scale: np.ndarray, hessians: np.ndarray
+    ) -> None:
+        if self.old_points.size:
+            self._recall(self.points[1:], self.values[1:])
+        else:
+            self.old_points, self.old_values = points[:0], values[:0]
+        super().begin(points, values, scale, hessians)
+
+    def _exchange(
+        self,
+        point: np.ndarray,
+        values: np.ndarray,
+        as_centre: bool,
+        vertex: int | None,
+        hessians: np.ndarray,
+        noise: np.ndarray,
+    ) -> None:
+        if vertex is None:
+            self._recall(point[None], values[None])
+        else:
+            self._recall(self.points[vertex, None], self.values[vertex, None])
+        super()._exchange(point, values, as_centre, vertex, hessians, noise)
+        self._explain_old_points(noise)
+
+    def _recall(self, points: np.ndarray, values: np.ndarray) -> None:
+        n = points.shape[1]
+        kept = min(n * (n + 5) // 2, _MOST_RECALLED) - len(points)
+        self.old_points = np.concatenate((points, self.old_points[: max(kept, 0)]))
+        self.old_values = np.concatenate((values, self.old_values[: max(kept, 0)]))
+
+    def _explain_old_points(self, noise: np.ndarray) -> None:
+        steps = (self.old_points - self.points[0]) / self.scale
+        m, n = steps.shape
+        shares = steps.dot(self.inverse)
+        errors = self.old_values - self.values[0] - steps.dot(self.gradients.T)
+        errors -= 0.5 * np.vecdot(steps @ self.hessians, steps).T
+        errors *= abs(errors) > noise * (1 + abs(shares).sum(axis=1, keepdims=True))
+
+        # The covariance of what the models miss, at the old points and then at the vertices.
+        offsets = np.concatenate((steps, self.edges))
+        duals = offsets.dot(self._metric())
+        duals *= n / np.vdot(duals[m:], self.edges)
+        products = duals.dot(offsets.T)
+        kernel = products * products
+        beyond = _BEYOND * kernel.diagonal() ** 2
+        kernel *= 1 + _CUBIC * products
+        kernel.ravel()[:: m + n + 1] += beyond
+        # The gradients take up whatever a change does at the vertices.
+        rows = kernel[:m] - shares.dot(kernel[m:])
+        system = rows[:, :m] - rows[:, m:].dot(shares.T)
+        system.ravel()[:: m + 1] += _ROUNDING * (system.diagonal() + kernel.diagonal()[:m] + 1e-2)
+        _, weights, failed = dposv(system, errors)
+        if failed or not np.isfinite(weights.sum()):
+            return
+        self.gradients = self.gradients - self.inverse.dot(rows[:, m:].T.dot(weights)).T
+        weights = np.concatenate((weights, -shares.T.dot(weights)))
+        self.hessians = self.hessians + (duals.T * (2 * weights.T[:, None, :])) @ duals
+
+    def _metric(self) -> np.ndarray:
+        curvatures, axes, _ = dsyevd(self.hessians[0])
+        largest = max(-curvatures.item(0), curvatures.item(-1))
+        return (axes * (abs(curvatures) + (_FLATTEST * largest or 1.0))).dot(axes.T)

@@ -1,0 +1,135 @@
+"""Noisy functions: what `cobyqa` makes of them, and what every method's verdict then means."""
+
+import re
+
+import numpy as np
+import pytest
+from backends import host, like
+from cases import BOWL, ROSENBROCK, each_method
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import NonlinearConstraint
+
+from minimize_ext import bfgs, cobyla, cobyqa, lbfgsb
+from minimize_ext._parts.direct.regression import Regression
+
+searching = each_method(lambda spec: not spec.gradient)
+
+
+def noisy(fun, level, relative=False, seed=0):
+    rng = np.random.default_rng(seed)
+    return lambda x: fun(x) + level * rng.normal() * (fun(x) if relative else 1)
+
+
+def scrambled(fun, level):
+    """With noise that is the same at each visit to a point, so that runs repeat."""
+    return lambda x: fun(x) + level * np.random.default_rng(host(x).view("u8")).normal()
+
+
+def bowl(x):
+    return (x[0] - 1) ** 2 + 3 * (x[1] + x[0] - 3) ** 2
+
+
+def level_in(result):
+    return float(re.search(r"noise.* of about ([-+.e\d]*\d)", result.message)[1])
+
+
+@searching
+def test_success_means_that_only_noise_is_left_and_gives_its_level(method):
+    result = method(noisy(ROSENBROCK.fun, 0.003), ROSENBROCK.x0)
+    assert result.success, result.message
+    assert ROSENBROCK.fun(result.x) < 0.01
+    assert 0.0015 <= level_in(result) <= 0.006
+
+
+@searching
+def test_nothing_but_noise_is_no_success(method):
+    assert not method(noisy(lambda x: 5.0, 1.0), [1.0, 2.0]).success
+
+
+def test_the_point_and_its_value_are_the_models_and_not_the_luckiest():
+    fun, values = noisy(bowl, 0.5), []
+    result = cobyqa(lambda x: (values.append(fun(x)), values[-1])[1], [4.0, 4.0], maxfev=120)
+    assert not result.success
+    assert bowl(result.x) < 0.05
+    assert abs(result.fun) < 0.25 < -min(values)
+    assert 0.3 <= level_in(result) <= 0.8
+
+
+def test_noise_that_vanishes_with_f_does_not_limit_the_accuracy():
+    result = cobyqa(noisy(ROSENBROCK.fun, 0.01, relative=True), ROSENBROCK.x0)
+    assert result.success
+    assert_allclose(result.x, 1, atol=1e-5)
+
+
+@pytest.mark.parametrize(("f", "x"), [(1e-20, 1e9), (1e20, 1e-9)])
+def test_units_do_not_matter(f, x):
+    result = cobyqa(noisy(lambda z: f * bowl(z / x), f * 0.01), [4 * x, 4 * x])
+    assert result.success
+    assert bowl(result.x / x) < 0.003
+
+
+def test_bounds_are_kept_and_fix_variables():
+    seen, bounds = [], [(1.5, 5), (None, None), (2, 2)]
+    result = cobyqa(noisy(lambda x: (seen.append(x), bowl(x))[1], 0.01), [4, 4, 2], bounds=bounds)
+    assert result.success
+    assert_allclose(result.x, [1.5, 1.5, 2], atol=0.03)
+    assert all(1.5 <= x[0] <= 5 and x[2] == 2 for x in seen)
+
+
+@pytest.mark.parametrize("method", [cobyqa, cobyla], ids=repr)
+@pytest.mark.parametrize("least", [-np.inf, 2], ids=["inequality", "equality"])
+def test_constraints_hold_exactly(method, least):
+    circle = NonlinearConstraint(lambda x: x @ x, least, 2)
+    result = method(noisy(np.sum, 0.01), [2.0, 0.5], constraints=circle)
+    assert result.success, result.message
+    assert result.maxcv < 1e-8
+    assert result.x.sum() < -2 + 0.01
+
+
+def test_nan_beside_the_minimum():
+    result = cobyqa(noisy(lambda x: bowl(x) if x[0] > 0.8 else np.nan, 0.01), [4.0, 4.0])
+    assert result.success
+    assert bowl(result.x) < 0.01
+
+
+def test_an_unbounded_function_is_named():
+    result = cobyqa(noisy(lambda x: x[0] + x[1] ** 2, 0.01), [1.0, 1.0])
+    assert not result.success
+    assert "unbounded" in result.message
+
+
+def test_a_noisy_run_resumes_exactly_on_any_device(backend, tmp_path):
+    fun = scrambled(lambda x: float(bowl(host(x))), 0.01)
+    x0, path = backend.array([4.0, 4.0]), tmp_path / "run.npz"
+    whole = cobyqa(fun, x0, maxiter=12)
+    assert type(whole.x) is type(like(x0, 0.0))
+    for maxfev in (4, 15, whole.nfev - 5):
+        cobyqa(fun, x0, maxfev=maxfev, checkpoint=path)
+        assert_array_equal(host(cobyqa(fun, x0, maxiter=12, resume=path).x), host(whole.x))
+
+
+def test_a_smooth_function_is_not_taken_for_a_noisy_one():
+    result = BOWL.solve(cobyqa)
+    assert "noise" not in result.message
+    assert result.fun == BOWL.fun(result.x)
+
+
+@pytest.mark.parametrize("method", [bfgs, lbfgsb], ids=repr)
+@pytest.mark.parametrize(("n", "advice"), [(2, "`cobyqa`"), (25, "`cmaes`")])
+def test_a_gradient_method_names_the_method_for_so_many_variables(method, n, advice):
+    result = method(noisy(lambda x: 1e-3 * x @ x, 1.0), np.ones(n))
+    assert not result.success
+    assert advice in result.message
+
+
+def test_the_regression_finds_the_noise_and_the_derivatives_beside_a_cubic_term():
+    rng = np.random.default_rng(0)
+    u, hessian = rng.normal(size=(200, 2)), np.array([[2.0, 1], [1, 4]])
+    f = u @ [1, -2] + np.vecdot(u @ hessian, u) / 2 + u[:, 0] ** 3 + 0.05 * rng.normal(size=200)
+    f[7], variances = np.nan, np.empty(0)
+    for _ in range(5):
+        fit = Regression(u, f[:, None], np.zeros(1), variances, (0.0, 1.0))
+        variances = fit.variances
+    assert fit.noise == pytest.approx(0.05, rel=0.2)
+    assert_allclose(fit.derivatives(np.zeros(2))[0], [[1, -2]], atol=0.03)
+    assert_allclose(fit.derivatives(np.zeros(2))[1], [hessian], atol=0.1)
