@@ -3,11 +3,10 @@
     python -m benchmarks.global_search [bbob] [rastrigin] [overhead] [--instances 11 12 13]
 
 On COCO's BBOB suite, a run scores the share of 51 targets, from 100 down to 1e-8 above the least
-value, that the point it returns has reached. `cmaes` was tuned on instances 1 to 4.
+value, that the point it returns has reached. `cmaes` was tuned on instances 1 to 10.
 """
 
 import argparse
-import time
 import warnings
 from contextlib import suppress
 
@@ -17,7 +16,7 @@ import scipy.optimize
 from minimize_ext import cmaes
 from minimize_ext.problems import ellipse, rastrigin
 
-from .harness import kept_on_disk, report
+from .harness import kept_on_disk, processor_time_per_call, report
 
 MULTIMODAL = 3, 4, *range(15, 25)
 UNIMODAL = 7, 8, 10, 13
@@ -133,16 +132,12 @@ def overheads():
         def bare(x0=x0, calls=calls):
             return len([fun(x0) for _ in range(calls)])
 
-        rounds = [[seconds_per_call(solve) for solve in (mine, theirs, bare)] for _ in range(5)]
+        rounds = [
+            [processor_time_per_call(solve) for solve in (mine, theirs, bare)] for _ in range(5)
+        ]
         *times, inside = np.median(rounds, axis=0)
         case = f"cmaes, n = {n}, {'diagonal' if diagonal else 'full'} model"
         report(case, [seconds - inside for seconds in times], 2, 5)
-
-
-def seconds_per_call(solve):
-    began = time.process_time()
-    calls = solve()
-    return (time.process_time() - began) / calls
 
 
 def main():

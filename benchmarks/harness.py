@@ -44,6 +44,13 @@ def wall_time(solve):
     return time.perf_counter() - began
 
 
+def processor_time_per_call(solve):
+    """For a `solve()` that returns its number of calls. Other processes do not disturb it."""
+    began = time.process_time()
+    calls = solve()
+    return (time.process_time() - began) / calls
+
+
 def side_by_side(measure, ours, peer, seconds=1.5, least_rounds=3):
     """The median of `measure` for each of the two, warm, taking turns."""
     measure(ours), measure(peer)

@@ -9,13 +9,14 @@ below 1e-4, and a false success above 1e-2. `cobyqa` was tuned on seeds below 10
 
 import argparse
 import warnings
+from functools import partial
 
 import numpy as np
 import scipy.optimize
 
 import minimize_ext
 
-from .harness import kept_on_disk
+from .harness import kept_on_disk, processor_time_per_call, report, side_by_side
 from .more_garbow_hillstrom import PROBLEMS
 
 NOISES = {
@@ -62,14 +63,44 @@ def noisy_run(solver, name, noise, calls, seed):
     return (problem(x) - problem.least) / gap, success
 
 
+def overheads():
+    """Processor time for each call, with that of the function, on smooth problems and on noisy."""
+    ball = {"type": "ineq", "fun": lambda x: len(x) / 2 - x.dot(x)}
+    for n, kind, given in [
+        (2, "", {}),
+        (10, "", {}),
+        (10, ", bounds", {"bounds": [(-2, 0.8)] * 10}),
+        (10, ", a constraint", {"constraints": ball}),
+        (25, "", {}),
+        (2, ", noise", {}),
+        (10, ", noise", {}),
+    ]:
+        rng, level = np.random.default_rng(0), 0.01 * (kind == ", noise")
+
+        def fun(x, rng=rng, level=level):
+            rise, way = x[1:] - x[:-1] ** 2, 1 - x[:-1]
+            return 100 * rise.dot(rise) + way.dot(way) + (level and level * rng.normal())
+
+        def calls(method, n=n, given=given, fun=fun):
+            x0, options = np.linspace(-1.2, 0.5, n), {"maxfev": 600}
+            return scipy.optimize.minimize(fun, x0, method=method, options=options, **given).nfev
+
+        solves = partial(calls, minimize_ext.cobyqa), partial(calls, "COBYQA")
+        targets = () if level else (10, 20)
+        report(f"cobyqa, n = {n}{kind}", side_by_side(processor_time_per_call, *solves), *targets)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--solvers", nargs="+", default=OURS + PEERS, choices=OURS + PEERS)
     parser.add_argument("--seeds", nargs="+", type=int, default=[101, 102, 103])
     parser.add_argument("--calls", type=int, default=100)
+    parser.add_argument("--overhead", action="store_true", help="time `cobyqa` beside COBYQA")
     parser.add_argument("-v", "--verbose", action="store_true", help="list the runs not solved")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
+    if options.overhead:
+        return overheads()
     for noise in NOISES:
         print(f"{noise:16} solved  successes  false successes")
         for solver in options.solvers:

@@ -115,7 +115,7 @@ def test_a_smooth_function_is_not_taken_for_a_noisy_one():
 
 
 @pytest.mark.parametrize("method", [bfgs, lbfgsb], ids=repr)
-@pytest.mark.parametrize(("n", "advice"), [(2, "`cobyqa`"), (25, "`cmaes`")])
+@pytest.mark.parametrize(("n", "advice"), [(2, "`cobyqa`"), (30, "`cmaes`")])
 def test_a_gradient_method_names_the_method_for_so_many_variables(method, n, advice):
     result = method(noisy(lambda x: 1e-3 * x @ x, 1.0), np.ones(n))
     assert not result.success

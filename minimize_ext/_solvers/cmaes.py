@@ -46,7 +46,7 @@ _DIRECTIONS = 3
 _DROWNED = 2.5
 # The population is then doubled, up to so often in a run.
 _MOST_DOUBLINGS = 3
-# Under noise, a mean has to be so many deviations lower to displace a verified point.
+# Under noise, a value is clearly lower or higher than another by so many deviations.
 _SIGNIFICANT = 3.0
 # Searches along the axes take turns at reaching so many first spreads to either side.
 _AXIS_REACHES = 8.0, 1.0, 0.25
@@ -312,13 +312,18 @@ class CMAES(DirectSearch):
         gaussian, progress = self.gaussian, self.progress
         if isfinite(f):
             self.run_x, self.run_f = x, f
-            if not self.is_verified or f < self.f - _SIGNIFICANT * self.jitter:
+            if f < self.f + _SIGNIFICANT * self.jitter * (-1 if self.is_verified else 1):
                 self.x, self.f = x, f
         if 2 * progress.count >= progress.window and progress.scatter() < _DROWNED * self.jitter:
             if (doublings := self.doublings) == _MOST_DOUBLINGS:
                 self.phase = "end_run"
                 return
-            gaussian.renew(gaussian.mean, 2 * gaussian.sigma, 2 * gaussian.popsize)
+            # A mean that has wandered off, as it may on a periodic function, is brought back.
+            lost = self.verified_f == inf and self.x is not x
+            share = self.spread_over(self.first_spreads)
+            sigma = gaussian.sigma * min(2.0, (0.5 if lost else 1.0) / share)
+            mean = self.unfold(self.x) if lost else gaussian.mean
+            gaussian.renew(mean, sigma, 2 * gaussian.popsize)
             self.begin_run(self.run_x, self.run_f)
             self.doublings = doublings + 1
 

@@ -9,6 +9,7 @@ import numpy as np
 from .._parts import checks
 from .._parts.arrays import Array
 from .._parts.constraints import ConstrainedLead, Derivatives, Sample
+from .._parts.direct.host_view import HostView
 from .._parts.direct.simplex_model import SimplexModel
 from .._parts.direct.stencil import Sampler, Stencil, balanced_scale
 from .._parts.patterns import scattered
@@ -39,6 +40,10 @@ _FIRST_RESPONSE = 1e-2
 _TO_BOUNDARY = 0.99
 # SciPy's default for `tol`, which the final resolution is never coarser than.
 _SCIPY_TOL = 1e-4
+_NOISY_CONSTRAINTS = (
+    "The constraints seem noisy too, and cannot be met exactly without a loss. Accept a violation "
+    "above their noise: `feasibility_tol` in `cobyqa`, or `catol` in `cobyla`."
+)
 _BECAUSE = "Return from COBYLA because"
 
 
@@ -488,10 +493,8 @@ class COBYLA(Constrained):
 
     def is_misled_by_noise(self) -> bool:
         """Along the constraints, their noise passes for that of f."""
-        from .._parts.direct.noisy_search import NoisySearch  # few runs pay for the import
-
         point, sizes = self.point[self.moving].astype(float), self.sizes()[self.moving]
-        return not self.c.size or NoisySearch(self.problem).measure(point, self.f, sizes) > 0
+        return not self.c.size or HostView(self.problem).noise_at(point, self.f, sizes) > 0
 
     def settle(self, lead: Lead) -> None:
         """A regression's point is only about on the constraints, so it is moved onto them."""
@@ -500,9 +503,11 @@ class COBYLA(Constrained):
             point = restore_feasibility(
                 self.constraints, lead.sample.point, box, self.sizes(), done
             )
-            c = self.constraints.values(point)
-            f = lead.f + float(lead.multipliers.dot(c - lead.sample.c))
-            lead.sample = Sample(self.space.asarray(point), point, f, c, self.violation_of(c), 0.0)
+            sample = self.evaluate(point)
+            if not sample.f - lead.f <= self.objective.noise(lead.f):
+                raise Stop(Cause.NOISY, _NOISY_CONSTRAINTS)
+            change = float(lead.multipliers.dot(sample.c - lead.sample.c))
+            lead.sample = sample._replace(f=lead.f + change)
         self.move_to_lead(lead)
         self.outdated = True
         if not self.is_feasible(self.violation):

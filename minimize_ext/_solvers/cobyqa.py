@@ -51,7 +51,7 @@ class COBYQA(COBYLA):
     One extra call shows whether `fun` is :doc:`noisy <../noise>`. If so, the models are fitted by
     regression over a region that stays wide enough to see through the noise. The result then has
     the point that the model trusts, with the model's value as `fun`, and `success` means that
-    nothing more can be told from the noise. It suits up to about 20 variables; beyond, use `cmaes`.
+    nothing more can be told from the noise. It suits up to about 25 variables; beyond, use `cmaes`.
 
     As in SciPy, `callback` follows every call of `fun`, and the result has `maxcv`. `maxfev` is
     500 n by default, and at least 1000.
@@ -152,7 +152,7 @@ class COBYQA(COBYLA):
         change = self.evaluate_at(simplex.points[0] + share * edges).f - self.f
         rises = float(abs(simplex.rises[:, 0]).sum())
         if _ABRUPT * share * rises + objective.noise(self.f) < abs(change) < inf:
-            noise = self.search.measure(self.point[self.moving], self.f, abs(edges))
+            noise = self.search.view.noise_at(simplex.points[0], self.f, abs(edges))
         objective.scales.note_noise(noise, self.f, noise > 0)
         self.tested, self.first_f, self.drowning = True, self.f, rises < _CLEAR_AT_FIRST * noise
         return BUSY

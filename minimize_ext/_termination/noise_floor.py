@@ -13,8 +13,8 @@ from .quadratic import COUPLED_UP_TO
 _LOUD = 1e-4
 # A success by gradients mentions a noise above this share of it.
 _AUDIBLE = 1e-6
-# Up to so many variables, `cobyqa` gets further in a given number of calls than `cmaes` does.
-_REGRESSION_UP_TO = 20
+# Up to so many variables, the sample of `cobyqa` determines a whole quadratic.
+_REGRESSION_UP_TO = 25
 
 
 def is_ruled_by_noise(solver: Solver, accuracy: Accuracy) -> bool:

@@ -5,42 +5,42 @@ well the steps keep their promises. Near one, it is as large as a quadratic hold
 times the noise, since a wide sample shows the minimum best. Everything here is on the host.
 """
 
-from collections.abc import Callable
-from math import inf, nan, sqrt
+from math import hypot, inf, isfinite, sqrt
 
 import numpy as np
 
 from ..arrays import Array, NumPySpace
-from ..box import step_inside
-from ..constraints import ConstrainedLead, Sample, violation_of
-from ..measure.noise import measure_noise
+from ..constraints import ConstrainedLead, Sample
+from ..measure.noise import scatter_along
 from ..patterns import scattered
 from ..problem import Problem
 from ..report import Lead
 from ..state import Stateful, stored
 from ..stop import Cause, Stop, drowned, is_unbounded
 from ..subproblems.quadratic_program import row_lengths
+from .host_view import EMPTY, HostView, Visits
 from .regression import POWERS, Regression
 from .regression_step import Limits, best_step
-from .stencil import Sampler
+from .stencil import CLEAR, Sampler
 
-_EMPTY = np.empty(0)
 # The first region, as a share of each variable's size.
 _FIRST_EDGE = 0.3
+# x0 has misled if an edge had to grow by this factor.
+_MISLED = 100.0
 # The sample has up to so many points for each term of a quadratic, and no more than so many.
 _PER_TERM, _MOST_POINTS = 3, 400
 # Each step adds so many points for each variable on the surface of the region.
-_SPREAD, _SPREAD_CLEAR, _CLEAR = 0.34, 0.34, 10.0
+_SPREAD = 0.34
 # Points further than so many radii away are left out of a fit.
 _FAR = 1e3
 # A step is poor, or good, by its gain over what was promised. The region then changes so much.
 _POOR, _GOOD, _SHRINK, _GROW = 0.1, 0.6, 0.6, 1.6
 # Where gains are below the noise, it drifts by this factor towards a misfit of so many deviations.
-_DRIFT, _MISFIT = 1.15, 3.0
+_DRIFT, _MISFIT = 1.15, 2.0
 # It never shrinks for a misfit below so many, and grows until f varies by so many within it.
 _NEGLIGIBLE_MISFIT, _LEAST_RISE = 0.3, 4.0
 # An axis changes by this power of its share of the curvature, and by no more than this factor.
-_RESHAPING, _MOST_STRETCH = 0.25, 1.5
+_RESHAPING, _MOST_STRETCH = 0.2, 1.5
 # No variable ranges over more than so many times its size, nor over fewer of its last digits.
 _WIDEST, _DIGITS = 1e8, 10.0
 # A value is beyond doubt if it is so many deviations from another.
@@ -51,6 +51,10 @@ _RESOLVED = 8.0
 _TIED = 3
 # The search ends when so many calls, and so many for each term, have not gained so many deviations.
 _PATIENCE, _PATIENCE_PER_TERM, _GAIN = 100, 6, 0.7
+# Calls do not count while the misfit is above so many deviations.
+_UNFIT = 10.0
+# The noise is measured again, over this share of the region, once f has fallen to that share.
+_CLOSE_BY, _FALLEN = 1e-3, 0.1
 # Half-way there, it starts again from a region that is this much wider.
 _WIDER = 3.0
 # An f that heads for zero has arrived at this share of its fall, with x settled to that share.
@@ -58,45 +62,38 @@ _VANISHED, _SETTLED = 1e-12, 1e-5
 
 
 class NoisySearch(Stateful):
-    points: np.ndarray = stored("points", _EMPTY, on_host=True)
-    values: np.ndarray = stored("values", _EMPTY, on_host=True)
+    points: np.ndarray = stored("points", EMPTY, on_host=True)
+    values: np.ndarray = stored("values", EMPTY, on_host=True)
     """The sample, oldest first: the variables that can move, and f followed by the constraints."""
-    centre: np.ndarray = stored("centre", _EMPTY, on_host=True)
-    levels: np.ndarray = stored("levels", _EMPTY, on_host=True)
+    centre: np.ndarray = stored("centre", EMPTY, on_host=True)
+    levels: np.ndarray = stored("levels", EMPTY, on_host=True)
     """The values at the centre. That of f is the model's."""
-    frame: np.ndarray = stored("frame", _EMPTY, on_host=True)
+    frame: np.ndarray = stored("frame", EMPTY, on_host=True)
     """The region is centre + frame @ u, for u in the unit ball."""
-    variances: np.ndarray = stored("variances", _EMPTY, on_host=True)
-    row_variances: np.ndarray = stored("row_variances", _EMPTY, on_host=True)
-    trial: np.ndarray = stored("trial", _EMPTY, on_host=True)
+    variances: np.ndarray = stored("variances", EMPTY, on_host=True)
+    row_variances: np.ndarray = stored("row_variances", EMPTY, on_host=True)
+    trial: np.ndarray = stored("trial", EMPTY, on_host=True)
     promise: float = stored("promise", 0.0)
-    multipliers: np.ndarray = stored("multipliers", _EMPTY, on_host=True)
-    penalties: np.ndarray = stored("penalties", _EMPTY, on_host=True)
+    multipliers: np.ndarray = stored("multipliers", EMPTY, on_host=True)
+    penalties: np.ndarray = stored("penalties", EMPTY, on_host=True)
     """The next step: where it leads, and its gain in f plus these times the violations."""
     noise: float = stored("noise", 0.0)
     measured: float = stored("measured_noise", 0.0)
     measured_f: float = stored("measured_f", 0.0)
     """The noise as the fit sees it, as it was last measured, and the value where that was."""
     first_f: float = stored("first_f", 0.0)
-    first_sizes: np.ndarray = stored("first_sizes", _EMPTY, on_host=True)
+    first_sizes: np.ndarray = stored("first_sizes", EMPTY, on_host=True)
     steps: int = stored("steps", 0)
-    record: float = stored("record", inf)
+    record: np.ndarray = stored("record", EMPTY, on_host=True)
     quiet: int = stored("quiet_calls", 0)
-    """The calls since the merit function last fell clearly, to `record`."""
+    """The calls since the merit function last fell clearly, to its value at the levels `record`."""
     widened: bool = stored("widened", False)
     highest: float = stored("highest", -inf)
     """Of the finite values of f in any fit."""
 
     def __init__(self, problem: Problem) -> None:
-        self.space, self.objective = space, _ = problem.space, problem.objective
-        self.constraints = problem.constraints
-        self.low, self.high = np.full(space.n, -inf), np.full(space.n, inf)
-        if problem.box is not None:
-            self.low, self.high = (space.to_host(side).astype(float) for side in problem.box)
-        self.moving = self.low < self.high
-        self.bounds = self.low[self.moving], self.high[self.moving]
-        self.dtype = np.float64 if space.eps < 1e-10 else np.float32
-        n = len(self.bounds[0])
+        self.view, self.space, self.objective = HostView(problem), problem.space, problem.objective
+        self.constraints, n = problem.constraints, len(self.view.bounds[0])
         terms = (n + 1) * (n + 2) // 2
         self.capacity = max(min(_PER_TERM * terms + 30, _MOST_POINTS), 4 * n)
         self.patience = _PATIENCE + _PATIENCE_PER_TERM * min(terms, 20 * n)
@@ -112,19 +109,13 @@ class NoisySearch(Stateful):
         settled = (abs(self.frame).max(axis=1) <= _SETTLED * sizes).all()
         return self.quiet >= self.patience or bool(vanished and settled)
 
-    def whole(self, point: np.ndarray) -> np.ndarray:
-        """All the variables, in the problem's dtype."""
-        whole = self.low.copy()
-        whole[self.moving] = point
-        return whole.astype(self.dtype)
-
     def lead(self) -> Lead:
         """The centre, with the model's value."""
-        point, f, c = self.whole(self.centre), float(self.levels[0]), self.levels[1:]
+        point, f, c = self.view.whole(self.centre), float(self.levels[0]), self.levels[1:]
         x = self.space.asarray(point)
         if self.constraints is None:
             return Lead(x, f)
-        sample = Sample(x, point, f, c, self._violation(c), 0.0)
+        sample = Sample(x, point, f, c, self.view.violation(c), 0.0)
         return ConstrainedLead(x, f, sample=sample, derivatives=None, multipliers=self.multipliers)
 
     def verdict(self) -> Stop:
@@ -132,62 +123,70 @@ class NoisySearch(Stateful):
         resolved = self.highest - self.levels[0] > _RESOLVED * self.noise
         return drowned(self.noise) if resolved else Stop(Cause.NOISY)
 
-    def measure(self, centre: np.ndarray, f: float, sizes: np.ndarray) -> float:
-        """The noise at a point where one call gave `f`; zero if there is none beyond rounding."""
-        op, (low, high) = NumPySpace(centre.astype(self.dtype)), self.bounds
-        direction = step_inside(op, centre, sizes * scattered(op, 1), low, high) - centre
-
-        def line(t: float, wanted: bool) -> float:
-            point = self.whole((centre + t * direction).clip(low, high))
-            return self.objective.value(self.space.asarray(point)) - f
-
-        return measure_noise(op, line, 4 * self.objective.precision * abs(f), abs(f), False, True)
-
     def begin(self, x: Array, f: float, c: np.ndarray | None, first_f: float) -> None:
         """Set out from `x`, where one call gave `f`, with a sample along the axes."""
-        space, sample = self.space, _Sample(self._evaluate)
-        noise, c = self.objective.scales.noise, _EMPTY if c is None else c
-        centre, edges = (
-            space.to_host(v).astype(float)[self.moving]
-            for v in (x, _FIRST_EDGE * self.objective.scales.guess(x))
-        )
+        view, scales, c = self.view, self.objective.scales, EMPTY if c is None else c
+        sample, noise = Visits(view), scales.noise
+        centre, guess = view.part(x), _FIRST_EDGE * view.part(scales.guess(x))
         levels = np.append(f, c)
         if np.isfinite(again := sample.visit(centre)).all():  # `f` may be the luckiest of many
             levels = again
-        faint = np.append(noise / 10, 0 * c)
-        sampler = Sampler(sample.if_finite, centre, levels, abs(levels), faint, *self.bounds)
-        if (stencil := sampler.along_axes(edges, 0.0, both_sides=True)) is not None:
-            edges = np.minimum(stencil.lengths, stencil.widest)
+        edges = self._first_edges(sample, centre, levels, guess)
+        # Where x0 was no guide to the sizes, each variable's may depend on the others.
+        best = int(np.nan_to_num(np.array(sample.values)[:, 0], nan=inf).argmin())
+        lower = sample.values[best][0] < levels[0] - _SURE * noise
+        if lower and not c.size and (edges > _MISLED * guess).any():
+            centre, levels = sample.points[best], sample.values[best]
+            edges = self._first_edges(sample, centre, levels, np.maximum(guess, abs(centre) / 3))
 
         self.points, self.values = np.array(sample.points), np.array(sample.values)
         self.centre, self.levels, self.frame = centre, levels, np.diag(edges)
         self.measured, self.measured_f, self.first_f = noise, f, max(first_f, f)
-        self.first_sizes, self.variances, self.row_variances = edges / _FIRST_EDGE, _EMPTY, _EMPTY
+        self.first_sizes, self.variances, self.row_variances = edges / _FIRST_EDGE, EMPTY, EMPTY
         self.multipliers = self.penalties = 0 * c
-        self.record, self.quiet, self.widened, self.highest = inf, 0, False, -inf
+        self.record, self.quiet, self.widened, self.highest = levels, 0, False, -inf
         self._plan(*self._fit(centre, levels), 0 * centre, 1.0)
 
+    def _first_edges(
+        self, sample: Visits, centre: np.ndarray, levels: np.ndarray, edges: np.ndarray
+    ) -> np.ndarray:
+        """`edges`, resized until f changes along each by three times its noise."""
+        noise = np.append(self.objective.scales.noise * (_SURE / CLEAR), 0 * levels[1:])
+        sampler = Sampler(sample.if_finite, centre, levels, abs(levels), noise, *self.view.bounds)
+        stencil = sampler.along_axes(edges, 0.0, both_sides=True)
+        return edges if stencil is None else np.minimum(stencil.lengths, stencil.widest)
+
     def step(self) -> None:
+        """Where the steps gain no more than the noise, check that, and then restart once."""
+        f, stuck = self.levels[0], not self.widened and 2 * self.quiet >= self.patience
+        fallen = abs(f) < _FALLEN * abs(self.measured_f) and self.promise < self.noise
+        if (stuck or fallen) and abs(f - self.measured_f) > _SURE * self.measured:
+            self._measure_again()
+        elif stuck:
+            self._set_frame(self.frame * _WIDER)
+            self.variances, self.widened = self.variances * _WIDER**POWERS, True
+        else:
+            self._try_step()
+
+    def _try_step(self) -> None:
         """Try the planned step and some points around it, fit anew, and plan the next."""
-        if not self.widened and 2 * self.quiet >= self.patience:
-            self._widen()
-            return
-        n, sample = len(self.centre), _Sample(self._evaluate)
+        n, sample = len(self.centre), Visits(self.view)
         found = sample.visit(self.trial)
         trial, before = sample.points[0], self._merit(self.levels)
         seen = before - self._merit(found) if np.isfinite(found).all() else -inf
         around = trial if seen > -2 * self.noise else self.centre
-        share = _SPREAD_CLEAR if self.promise > _CLEAR * self.noise else _SPREAD
-        offsets = np.random.default_rng(self.steps).normal(size=(int(share * n) + 1, n))
+        offsets = np.random.default_rng(self.steps).normal(size=(int(_SPREAD * n) + 1, n))
         for offset in offsets / row_lengths(offsets)[:, None]:
             sample.visit(around + self.frame.dot(offset))
 
-        self.points = np.concatenate((self.points, sample.points))
-        self.values = np.concatenate((self.values, sample.values))
-        self.steps, self.quiet = self.steps + 1, self.quiet + len(sample.points)
+        self._take_in(sample)
         fit, rows = self._fit(around, found if seen > 0 else self.levels)
         old, new = np.linalg.solve(self.frame, (np.array([self.centre, trial]) - around).T).T
         levels = np.append(fit.values(old), self.levels[1:]), np.append(fit.values(new), found[1:])
+        if rows is not None:  # noisy constraints are better known from their models too
+            for level, place in zip(levels, (old, new), strict=True):
+                errors = rows.values(place) - level[1:]
+                level[1:] += np.where(abs(errors) > _CLOSE_BY * rows.sizes, errors, 0.0)
         gain = self._merit(levels[0]) - self._merit(levels[1]) if seen > -inf else -inf
         gain = min(gain, seen + _SURE * fit.noise)
         factor = self._resizing(fit, gain, float(np.linalg.norm(new - old)))
@@ -197,23 +196,10 @@ class NoisySearch(Stateful):
             levels[0][0] = min(levels[0][0], self.levels[0] + _SURE * fit.noise)
             self.levels = levels[0]
         self._plan(fit, rows, new if gain > 0 else old, factor)
-        self._keep_count(rows)
-
-    def _evaluate(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The nearest point that can be evaluated, and the values there."""
-        whole = self.whole(point.clip(*self.bounds))
-        f, c = self.objective.value(self.space.asarray(whole)), _EMPTY
-        if f == -inf:
-            raise Stop(Cause.UNBOUNDED)
-        if self.constraints is not None:  # which may well raise outside the domain
-            c = self.constraints.values(whole) if f < inf else self.constraints.lower * nan
-        return whole[self.moving].astype(float), np.append(f, c)
-
-    def _violation(self, c: np.ndarray) -> np.ndarray:
-        return _EMPTY if self.constraints is None else violation_of(self.constraints, c)
+        self._keep_count(fit, rows, len(sample.points))
 
     def _merit(self, values: np.ndarray) -> float:
-        return float(values[0] + self.penalties.dot(self._violation(values[1:])))
+        return float(values[0] + self.penalties.dot(self.view.violation(values[1:])))
 
     def _fit(self, origin: np.ndarray, levels: np.ndarray) -> tuple[Regression, Regression | None]:
         """Models of f and of the constraints, from which the far and the old points are dropped."""
@@ -267,10 +253,10 @@ class NoisySearch(Stateful):
         (gradient,), (hessian,) = fit.derivatives(centre)
         self.noise = max(fit.noise, self.objective.precision * abs(self.levels[0]))
         rise = np.linalg.norm(hessian, 2) / 2 + np.linalg.norm(gradient)
-        if rise < _LEAST_RISE * self.noise:
+        if rise < _LEAST_RISE * self.noise and fit.misfit < self.noise:
             factor = max(factor, 1.3)
 
-        lower, upper, c = *(side - self.centre for side in self.bounds), self.levels[1:]
+        lower, upper, c = *(side - self.centre for side in self.view.bounds), self.levels[1:]
         if self.constraints is not None:
             lower = np.append(self.constraints.lower - c, lower)
             upper = np.append(self.constraints.upper - c, upper)
@@ -281,7 +267,7 @@ class NoisySearch(Stateful):
             jacobian, curvatures = rows.derivatives(centre)
             after = c + rows.values(centre + step) - rows.values(centre)
             self._weigh(
-                self._violation(c) - self._violation(after), 1 / row_lengths(jacobian), rise
+                self.view.violation(c) - self.view.violation(after), 1 / row_lengths(jacobian), rise
             )
             hessian = hessian - np.tensordot(self.multipliers, curvatures, 1)
             self.row_variances = rows.variances * factor**POWERS
@@ -308,7 +294,7 @@ class NoisySearch(Stateful):
         """Adopt `frame`, as far as the bounds and the digits of x allow."""
         sizes = np.maximum(abs(self.centre), self.first_sizes)
         widest = np.minimum(
-            _WIDEST * self.first_sizes + abs(self.centre), np.diff(self.bounds, axis=0)[0]
+            _WIDEST * self.first_sizes + abs(self.centre), np.diff(self.view.bounds, axis=0)[0]
         )
         frame = frame * np.minimum(widest / row_lengths(frame), 1.0)[:, None]
         units = row_lengths(frame) + _DIGITS * self.space.eps * sizes * (self.centre != 0)
@@ -317,7 +303,7 @@ class NoisySearch(Stateful):
             frame = units[:, None] * left * np.maximum(lengths, least)
         self.frame = frame
 
-    def _keep_count(self, rows: Regression | None) -> None:
+    def _keep_count(self, fit: Regression, rows: Regression | None, calls: int) -> None:
         f, merit = float(self.levels[0]), self._merit(self.levels)
         size, first_size = abs(self.centre).max(), self.first_sizes.max()
         if is_unbounded(f, self.first_f, size, first_size, self.space.huge):
@@ -325,39 +311,32 @@ class NoisySearch(Stateful):
         noise = self.noise
         if rows is not None:
             noise += self.penalties.dot(rows.sizes) * (_SURE * rows.noise / rows.sizes[0])
-        # From an infeasible point, the merit function may well rise as its penalties do.
-        if merit < self.record - _GAIN * noise or merit > self.record + 10 * noise:
-            self.record, self.quiet, self.widened = merit, 0, False
+        # A record that was a model's mistake does not stand.
+        if not -_GAIN * noise <= merit - self._merit(self.record) <= _RESOLVED * noise:
+            self.record, self.quiet, self.widened = self.levels, 0, False
+        elif fit.misfit < _UNFIT * noise:
+            self.quiet += calls
 
-    def _widen(self) -> None:
-        """Restart from a wider region, unless the noise is less than the fit has made of it."""
-        f, misled = float(self.levels[0]), False
-        if abs(f - self.measured_f) > _SURE * self.measured:
-            sizes = np.maximum(abs(self.centre), row_lengths(self.frame))
-            measured = self.measure(self.centre, f, sizes)
-            misled = 0 < 4 * measured < self.noise
-            self.measured, self.measured_f = measured or self.measured, f
-        if misled:
+    def _measure_again(self) -> None:
+        """The fit takes all that it cannot explain for noise, so that is held to a measurement."""
+        op, sample = NumPySpace(self.centre), Visits(self.view)
+        offset = self.frame.dot(scattered(op, self.steps)) * _CLOSE_BY
+        offset = self.view.inwards(self.centre, offset) / 8
+
+        def line(t: float, wanted: bool) -> float:
+            return float(sample.visit(self.centre + t * offset)[0] - sample.values[0][0])
+
+        found, before = scatter_along(op, line, 1.0, True).deviation, self.measured
+        self._take_in(sample)
+        if _SURE * found < self.noise:
             self.quiet = 0
-            return
-        self._set_frame(self.frame * _WIDER)
-        self.variances, self.widened = self.variances * _WIDER**POWERS, True
+        found = found or self.noise
+        self.measured = found if _SURE * found < before else hypot(found, before) / sqrt(2)
+        if isfinite(f := float(sample.values[0][0])) and abs(f - self.levels[0]) > _SURE * found:
+            self.levels = np.append(f, self.levels[1:])
+        self.measured_f = float(self.levels[0])
 
-
-class _Sample:
-    """Points with their values, which join the search's own once all calls have been made."""
-
-    def __init__(self, evaluate: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]) -> None:
-        self.evaluate = evaluate
-        self.points: list[np.ndarray] = []
-        self.values: list[np.ndarray] = []
-
-    def visit(self, point: np.ndarray) -> np.ndarray:
-        point, values = self.evaluate(point)
-        self.points.append(point)
-        self.values.append(values)
-        return values
-
-    def if_finite(self, point: np.ndarray) -> np.ndarray | None:
-        values = self.visit(point)
-        return values if np.isfinite(values).all() else None
+    def _take_in(self, sample: Visits) -> None:
+        self.points = np.concatenate((self.points, sample.points))
+        self.values = np.concatenate((self.values, sample.values))
+        self.steps += 1

@@ -61,10 +61,12 @@ class Regression:
 
         unit = sizes[0] ** 2
         quietest, loudest = np.minimum(np.square(noise) / unit, _MOST) + _ROUNDING
+        share = (levels[0] / magnitude) ** 2 + _ROUNDING
+        most = np.array([loudest, min(loudest / share, _MOST)])
         t = variances / unit if variances.size else np.append(_FIRST[:4], [loudest / 8] * 2)
         for _ in range(_PASSES):
             t[:4] = t[:4].clip(_LEAST, _MOST)
-            t[4:] = t[4:].clip(max(1e-3 * t[4:].sum(), _ROUNDING), loudest)
+            t[4:] = t[4:].clip(max(1e-3 * t[4:].sum(), _ROUNDING), most)
             t[4] = max(t[4], quietest)
             covariance = free + np.tensordot(t[:3], kernels, 1)
             covariance.ravel()[:: count + 1] += t[3:].dot(diagonals) + doubt
@@ -76,9 +78,9 @@ class Regression:
             seen = np.append(flat.dot(pattern.ravel()), diagonals.dot(pattern.diagonal()))
             expected = np.append(flat.dot(inverse.ravel()), diagonals.dot(inverse.diagonal()))
             t = t * ((seen * t + 1e-2) / (expected * t + 1e-2)).clip(0.1, 10)
-        t[4] = max(t[4], quietest)
+        t[4:] = np.minimum((max(t[4], quietest), t[5]), most)
         self.variances = t * unit
-        self.noise = float(np.sqrt((t[4] + t[5] * (levels[0] / magnitude) ** 2) * unit))
+        self.noise = float(np.sqrt((t[4] + t[5] * share) * unit))
         self.misfit = float(np.sqrt(t[1:4].sum() * unit))
         """For the first column: the noise, and what a quadratic misses at the edge of the ball."""
 

@@ -12,7 +12,7 @@ from ..box import Box
 from ..measure.scales import Scales
 
 # An edge has to change a function by this many times its noise to show a slope.
-_CLEAR = 100.0
+CLEAR = 100.0
 # A change of this many times a function's size says nothing of the centre.
 _SOARING = 1e6
 # An edge is shortened as if f were a parabola, which for an exponential would leave nothing of it.
@@ -104,7 +104,7 @@ class Sampler(NamedTuple):
         centre, sizes = self.centre, self.sizes
         changes = np.full((len(edges), len(sizes)), nan)
         first: list[np.ndarray] = []
-        faint = np.maximum(response * sizes, _CLEAR * self.noise)
+        faint = np.maximum(response * sizes, CLEAR * self.noise)
         most = _SOARING * float(sizes[0] / faint[0]) if faint[0] else inf
 
         def sweep(x: np.ndarray, moved: np.ndarray, wanted: np.ndarray | None) -> np.ndarray:

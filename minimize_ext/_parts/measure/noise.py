@@ -43,7 +43,8 @@ def _contrasts() -> list[list[float]]:
     return basis[:, _DEGREE + 1 :].T.tolist()
 
 
-def _scatter(op: Space, line: Line, spacing: Each, wanted: Each) -> Scatter:
+def scatter_along(op: Space, line: Line, spacing: Each, wanted: Each) -> Scatter:
+    """From eight values, about `spacing` apart."""
     each, first = op.each, line(spacing * _STATIONS[0], wanted)
     values = [first - first, *(line(spacing * t, wanted) - first for t in _STATIONS[1:])]
     parts = [abs(sum(w * v for w, v in zip(row, values, strict=True))) for row in _contrasts()]
@@ -67,13 +68,13 @@ def measure_noise(
     """
     each = op.each
     spacing = each.filled(rounding, op.eps ** (1 / 3) / 16)
-    scatter, coarse, _, kinked = _scatter(op, line, spacing, wanted)
+    scatter, coarse, _, kinked = scatter_along(op, line, spacing, wanted)
     stepped = coarse
     for _ in range(_MOST_WIDENINGS):  # f is rounded more coarsely than these steps change it
         if not each.any(coarse := coarse & wanted):
             break
         spacing = each.where(coarse, spacing * 10, spacing)
-        wider, still, *_ = _scatter(op, line, spacing, coarse)
+        wider, still, *_ = scatter_along(op, line, spacing, coarse)
         scatter, coarse = each.where(coarse, wider, scatter), coarse & still
     noisy = wanted & (scatter > rounding)
     unsure = (noisy | (wanted & rippled)) & each.negate(stepped)
@@ -82,7 +83,7 @@ def measure_noise(
         if not each.any(unsure):
             break
         spacing = spacing * _WIDER
-        wider, _, wavy, again = _scatter(op, line, spacing, unsure)
+        wider, _, wavy, again = scatter_along(op, line, spacing, unsure)
         alike = unsure & (scatter > rounding) & (wider < _ALIKE * scatter)
         alike = alike & (scatter < _ALIKE**2 * wider) & (wavy | each.negate(rippled))
         alike = alike & each.negate(kinked & again)  # two kinks may scatter alike by chance
@@ -90,6 +91,6 @@ def measure_noise(
         noisy, unsure = noisy | alike, unsure & rippled & each.negate(alike)
     # So much scatter may be a real feature that is narrow beside x, as a peak at a date is.
     if each.any(unsure := noisy & each.negate(stepped) & (scatter > 1e-3 * scale)):
-        closer, coarse, *_ = _scatter(op, line, each.filled(rounding, op.eps**0.8), unsure)
+        closer, coarse, *_ = scatter_along(op, line, each.filled(rounding, op.eps**0.8), unsure)
         noisy = noisy & (each.negate(unsure) | coarse | (_ALIKE * closer > scatter))
     return each.where(noisy, scatter, 0.0)
