@@ -64,7 +64,7 @@ def noisy_run(solver, name, noise, calls, seed):
 
 
 def overheads():
-    """Processor time for each call, with that of the function, on smooth problems and on noisy."""
+    """Processor time for each call, less that of the function, on smooth problems and on noisy."""
     ball = {"type": "ineq", "fun": lambda x: len(x) / 2 - x.dot(x)}
     for n, kind, given in [
         (2, "", {}),
@@ -75,7 +75,7 @@ def overheads():
         (2, ", noise", {}),
         (10, ", noise", {}),
     ]:
-        rng, level = np.random.default_rng(0), 0.01 * (kind == ", noise")
+        rng, level = np.random.default_rng(0), 1.0 * (kind == ", noise")
 
         def fun(x, rng=rng, level=level):
             rise, way = x[1:] - x[:-1] ** 2, 1 - x[:-1]
@@ -85,9 +85,13 @@ def overheads():
             x0, options = np.linspace(-1.2, 0.5, n), {"maxfev": 600}
             return scipy.optimize.minimize(fun, x0, method=method, options=options, **given).nfev
 
+        def bare(n=n, fun=fun):
+            return len([fun(x) for x in np.ones((600, n))])
+
         solves = partial(calls, minimize_ext.cobyqa), partial(calls, "COBYQA")
+        times = np.array(side_by_side(processor_time_per_call, *solves))
         targets = () if level else (10, 20)
-        report(f"cobyqa, n = {n}{kind}", side_by_side(processor_time_per_call, *solves), *targets)
+        report(f"cobyqa, n = {n}{kind}", times - processor_time_per_call(bare), *targets)
 
 
 def main():
@@ -100,7 +104,8 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     if options.overhead:
-        return overheads()
+        overheads()
+        return
     for noise in NOISES:
         print(f"{noise:16} solved  successes  false successes")
         for solver in options.solvers:

@@ -304,7 +304,7 @@ class COBYLA(Constrained):
             lower = np.maximum((low - centre) / reach, lower)
             upper = np.minimum((high - centre) / reach, upper)
         if constraints is None:
-            step = free_step(simplex, radius, lower, upper)
+            step = free_step(simplex, radius, lower, upper, self.box is not None)
             return Plan(step, self.multipliers, 0.0, -simplex.changes(step).item(), False)
 
         limits = constraints.lower - self.c, constraints.upper - self.c

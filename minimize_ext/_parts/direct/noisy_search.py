@@ -5,7 +5,7 @@ well the steps keep their promises. Near one, it is as large as a quadratic hold
 times the noise, since a wide sample shows the minimum best. Everything here is on the host.
 """
 
-from math import hypot, inf, isfinite, sqrt
+from math import inf, isfinite, sqrt
 
 import numpy as np
 
@@ -55,6 +55,8 @@ _PATIENCE, _PATIENCE_PER_TERM, _GAIN = 100, 6, 0.7
 _UNFIT = 10.0
 # The noise is measured again, over this share of the region, once f has fallen to that share.
 _CLOSE_BY, _FALLEN = 1e-3, 0.1
+# And if the fit finds it so much louder, until so many measurements have been pooled.
+_DOUBTED, _MOST_POOLED = 1.6, 3
 # Half-way there, it starts again from a region that is this much wider.
 _WIDER = 3.0
 # An f that heads for zero has arrived at this share of its fall, with x settled to that share.
@@ -81,6 +83,8 @@ class NoisySearch(Stateful):
     measured: float = stored("measured_noise", 0.0)
     measured_f: float = stored("measured_f", 0.0)
     """The noise as the fit sees it, as it was last measured, and the value where that was."""
+    pooled: int = stored("pooled", 1)
+    """How many measurements have gone into `measured`."""
     first_f: float = stored("first_f", 0.0)
     first_sizes: np.ndarray = stored("first_sizes", EMPTY, on_host=True)
     steps: int = stored("steps", 0)
@@ -159,8 +163,10 @@ class NoisySearch(Stateful):
     def step(self) -> None:
         """Where the steps gain no more than the noise, check that, and then restart once."""
         f, stuck = self.levels[0], not self.widened and 2 * self.quiet >= self.patience
-        fallen = abs(f) < _FALLEN * abs(self.measured_f) and self.promise < self.noise
-        if (stuck or fallen) and abs(f - self.measured_f) > _SURE * self.measured:
+        idle, moved = self.promise < self.noise, abs(f - self.measured_f) > _SURE * self.measured
+        stale = moved and (stuck or (idle and abs(f) < _FALLEN * abs(self.measured_f)))
+        doubted = idle and self.noise > _DOUBTED * self.measured and self.pooled < _MOST_POOLED
+        if stale or doubted:
             self._measure_again()
         elif stuck:
             self._set_frame(self.frame * _WIDER)
@@ -331,7 +337,9 @@ class NoisySearch(Stateful):
         if _SURE * found < self.noise:
             self.quiet = 0
         found = found or self.noise
-        self.measured = found if _SURE * found < before else hypot(found, before) / sqrt(2)
+        pooled = self.pooled if _SURE * found > before else 0
+        self.measured = sqrt((pooled * before * before + found * found) / (pooled + 1))
+        self.pooled = pooled + 1
         if isfinite(f := float(sample.values[0][0])) and abs(f - self.levels[0]) > _SURE * found:
             self.levels = np.append(f, self.levels[1:])
         self.measured_f = float(self.levels[0])

@@ -55,7 +55,9 @@ class Regression:
         kernels = np.array([second, second * products, second * second])
         free = _FREE * (1 + products + squares[:, None] * squares)
         magnitude = abs(levels[0]) + sizes[0]
-        relative = np.where(wild, levels[0], values[:, 0]) / magnitude
+        # Near zero a value is large only by its noise, which must not pass for the cause of it.
+        blur = 3 * variances[4] ** 0.5 if variances.size else 0.0
+        relative = np.maximum(abs(np.where(wild, levels[0], values[:, 0])) - blur, 0.0) / magnitude
         diagonals = np.array([squares**5, np.ones(count), relative * relative])
         doubt = (_DOUBT + wild) * (y * y).max(axis=1)
 

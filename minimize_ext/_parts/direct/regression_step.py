@@ -69,7 +69,7 @@ def _within_ball(
                 model, width, box, (lower[kept], upper[kept]), np.append(multipliers, 0 * found[m:])
             )
         else:
-            step = free_step(model, width, *box)
+            step = free_step(model, width, *box, False)
         if (length := sqrt(step.dot(step))) <= _TOO_LONG * radius:
             break
         width *= radius / length

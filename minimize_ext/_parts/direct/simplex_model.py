@@ -63,7 +63,7 @@ class SimplexModel(Stateful):
 
     def changes(self, step: np.ndarray) -> np.ndarray:
         """The change of each function over a step."""
-        return (self.gradients + self.hessians @ (step * 0.5)).dot(step)
+        return (self.gradients + self.hessians.dot(step * 0.5)).dot(step)
 
     def add(
         self,

@@ -3,7 +3,7 @@
 from math import sqrt
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dsyevd
+from scipy.linalg.lapack import dposv, dpotrf, dsyevd
 
 from ..direct.simplex_model import SimplexModel
 from .quadratic_program import Region, row_lengths, solve_qp
@@ -13,12 +13,16 @@ _LEAST_CURVATURE = 0.03
 
 
 def free_step(
-    model: SimplexModel, radius: float, lower: np.ndarray, upper: np.ndarray
+    model: SimplexModel, radius: float, lower: np.ndarray, upper: np.ndarray, bounded: bool
 ) -> np.ndarray:
     """The step that minimises the only model, between `lower` and `upper` times the radius."""
-    hessian, gradient, _ = _convex(
-        model.hessians[0], model.gradients[0], model.gradients[0], radius, (lower, upper)
-    )
+    gradient = model.gradients[0]
+    pull = _unblocked(gradient, lower, upper) if bounded else gradient
+    hessian, gradient, _ = _convex(model.hessians[0], gradient, pull, radius)
+    if not bounded:  # Newton's step often fits, and costs a third of the general solution
+        _, uphill, failed = dposv(hessian, gradient)
+        if not failed and max(map(abs, uphill.tolist())) <= 1:
+            return uphill * -radius
     return solve_qp(hessian, gradient, Region(model.gradients[1:], lower, upper, 0)).step * radius
 
 
@@ -47,7 +51,7 @@ def constrained_steps(
         # does not move the step, and spares the rest from being made convex.
         augmentation, across = sqrt(np.vdot(hessian, hessian)), rows[was_active]
         hessian += across.T.dot(across) * augmentation
-    hessian, gradient, unit = _convex(hessian, model.gradients[0], pull, radius, box)
+    hessian, gradient, unit = _convex(hessian, model.gradients[0], _unblocked(pull, *box), radius)
     step, found, relaxed = solve_qp(hessian, gradient, Region(rows, lower, upper, len(rows)))
 
     found, steps = found[n:], [step * radius]
@@ -63,21 +67,21 @@ def constrained_steps(
     return steps, found * (unit / lengths), relaxed
 
 
+def _unblocked(gradient: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    return gradient * (np.where(gradient > 0, lower, upper) != 0)
+
+
 def _convex(
-    hessian: np.ndarray,
-    gradient: np.ndarray,
-    pull: np.ndarray,
-    radius: float,
-    box: tuple[np.ndarray, np.ndarray],
+    hessian: np.ndarray, gradient: np.ndarray, pull: np.ndarray, radius: float
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """A convex model for steps in units of the radius, and the slope that it was divided by.
 
-    `pull` is the Lagrangian's gradient. Only what the bounds leave of it calls for curvature:
-    more would slow the last steps along the constraints to a crawl.
+    `pull` is what the active constraints and bounds leave of the gradient. Only that calls for
+    curvature: more would slow the last steps along them to a crawl.
     """
-    pull = pull * (np.where(pull > 0, *box) != 0)
     slope = sqrt(pull.dot(pull))
-    unit = sqrt(gradient.dot(gradient)) + radius * sqrt(np.vdot(hessian, hessian)) or 1.0
+    unit = slope if pull is gradient else sqrt(gradient.dot(gradient))
+    unit = unit + radius * sqrt(np.vdot(hessian, hessian)) or 1.0
     least = max(_LEAST_CURVATURE * slope / max(radius, 1), 1e-9 * unit / radius)
     # A Cholesky trial costs a twentieth of the eigenvalues, and often shows them not to be needed.
     shifted = hessian.copy()
