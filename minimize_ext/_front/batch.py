@@ -40,6 +40,7 @@ BATCH_SOLVERS = {
 _SINGLE_RUN_OPTIONS = (
     *("return_all", "history", "resume", "checkpoint", "checkpoint_every", "workers"),
     *("initial_simplex", "line_search", "noise", "data", "batch_size", "epochs", "rng", "l1"),
+    "jac_sparsity",
 )
 _DIFFERENCE_OPTIONS = ("diff", "eps", "finite_diff_rel_step")
 _NO_ROOM = (
@@ -105,7 +106,7 @@ def minimize_batch(
     if jac is not None and not spec.gradient:
         warn(f"Method {spec.name} does not use gradient information (jac).", RuntimeWarning)
     x = start_rows(x0, run_options.xp)
-    settle_eps(method.solver, jac, x, for_objective, for_solver)
+    settle_eps(method.solver, jac, array_api_compat.is_torch_array(x), for_objective, for_solver)
     space, size = space_of(x), x.shape[0]
 
     with space.active(), ExitStack() as cleanup:

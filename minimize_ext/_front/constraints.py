@@ -5,12 +5,20 @@ from math import inf
 from typing import Any
 
 import numpy as np
-from scipy.optimize import BFGS, LinearConstraint, NonlinearConstraint, OptimizeWarning
+from scipy.optimize import (
+    BFGS,
+    HessianUpdateStrategy,
+    LinearConstraint,
+    NonlinearConstraint,
+    OptimizeWarning,
+)
 
 from .._parts import checks
+from .._parts.matrices import HostMatrix, entries
 from .._parts.measure.differences import SCHEMES
 from .._parts.problem import Problem
-from .._run.constraints import Block, LinearBlock, StackedConstraints, on_host
+from .._run.constraints import Block, LinearBlock, StackedConstraints, host_matrix, on_host
+from .._run.sparsity import check_shape, read_pattern
 from .._solvers.solver import Spec
 from .form import Form
 from .inputs import unpacked
@@ -31,6 +39,7 @@ def make_constraints(
     for block in blocks:
         if form is not None and isinstance(block, Block):
             block.fun, block.jac = form.adapt_constraint(block.fun, block.jac)
+            block.hess = form.wrap(block.hess)
     return StackedConstraints(blocks) if blocks else None
 
 
@@ -43,13 +52,39 @@ def _make_block(problem: Problem, spec: Spec, name: str, given: Any) -> Block | 
     if isinstance(given, Mapping):
         return _from_dict(problem, name, given)
     lower, upper = _limits(problem, name, given)
-    _warn_of_surprises(spec, name, given, lower, upper)
+    if not spec.interior:
+        _warn_of_surprises(spec, name, given, lower, upper)
+    block: Block | LinearBlock
     if isinstance(given, LinearConstraint):
-        return LinearBlock(name, _matrix(problem, name, given.A), lower, upper)
-    # "2-point" is the class's default, so it leaves the choice of differences to us.
-    jac = None if isinstance(given.jac, str) and given.jac == "2-point" else given.jac
-    step = given.finite_diff_rel_step
-    return _nonlinear(problem, name, given.fun, jac, (), (lower, upper), step)
+        block = LinearBlock(name, _matrix(problem, name, given.A), lower, upper)
+    else:
+        # "2-point" is the class's default, so it leaves the choice of differences to us.
+        jac = None if isinstance(given.jac, str) and given.jac == "2-point" else given.jac
+        step, pattern = given.finite_diff_rel_step, _pattern(spec, given)
+        block = _nonlinear(problem, name, given.fun, jac, (), (lower, upper), step, pattern)
+        block.hess = _hessian(name, given.hess) if spec.interior else None
+    block.keep_feasible = np.ravel(given.keep_feasible).astype(bool)
+    return block
+
+
+def _pattern(spec: Spec, given: NonlinearConstraint) -> Any:
+    """That of the Jacobian, if it is of use. As in SciPy, `slsqp` only warns of a mere number."""
+    pattern = given.finite_diff_jac_sparsity
+    return pattern if spec.interior or (spec.gradient and not np.isscalar(pattern)) else None
+
+
+def _hessian(name: str, hess: Any) -> Any:
+    """An update strategy is the class's default, so it leaves the choice of a model to us."""
+    if hess is None or isinstance(hess, HessianUpdateStrategy):
+        return None
+    if isinstance(hess, str):
+        return checks.choice("hess", hess, SCHEMES)
+    if not callable(hess) or isinstance(hess, type) or hasattr(hess, "matvec"):
+        raise TypeError(
+            f"{name}'s `hess` must be a function of x and the multipliers, a difference scheme or "
+            f"a `HessianUpdateStrategy` instance, not {type(hess).__name__}."
+        )
+    return hess
 
 
 def _from_dict(problem: Problem, name: str, given: Mapping[str, Any]) -> Block:
@@ -69,7 +104,7 @@ def _from_dict(problem: Problem, name: str, given: Mapping[str, Any]) -> Block:
         )
     args = unpacked(given.get("args", ()))
     limits = np.zeros(1), np.array([0.0 if kind == "eq" else inf])
-    return _nonlinear(problem, name, given["fun"], given.get("jac"), args, limits, None)
+    return _nonlinear(problem, name, given["fun"], given.get("jac"), args, limits)
 
 
 def _nonlinear(
@@ -79,13 +114,18 @@ def _nonlinear(
     jac: Any,
     args: tuple[Any, ...],
     limits: tuple[np.ndarray, np.ndarray],
-    relative_step: Any,
+    relative_step: Any = None,
+    pattern: Any = None,
 ) -> Block:
     if not callable(fun):
         raise TypeError(f"{name}'s `fun` must be a function, not {type(fun).__name__}.")
     block = Block(problem, name, fun, jac if callable(jac) else None, args, *limits)
     if not callable(jac):
-        block.use_differences(checks.choice("jac", jac or None, SCHEMES), relative_step)
+        if pattern is not None:
+            source = f"{name}'s `finite_diff_jac_sparsity`"
+            pattern = read_pattern(pattern, source, "value")
+            check_shape(source, pattern, (pattern.shape[0], problem.space.n))
+        block.use_differences(checks.choice("jac", jac or None, SCHEMES), relative_step, pattern)
     return block
 
 
@@ -102,13 +142,14 @@ def _limits(problem: Problem, name: str, given: Any) -> tuple[np.ndarray, np.nda
     return lower, upper
 
 
-def _matrix(problem: Problem, name: str, values: Any) -> np.ndarray:
-    matrix = np.array(on_host(problem.space, values, f"{name}'s `A`"), dtype=float, ndmin=2)
+def _matrix(problem: Problem, name: str, values: Any) -> HostMatrix:
+    matrix = host_matrix(problem.space, values, f"{name}'s `A`")
+    matrix = matrix if matrix.ndim == 2 else np.atleast_2d(matrix)
     if matrix.shape[1] != problem.space.n:
         raise ValueError(
             f"{name}'s `A` has shape {matrix.shape}, but x has shape {(problem.space.n,)}."
         )
-    if not np.isfinite(matrix).all():
+    if not np.isfinite(entries(matrix)).all():
         raise ValueError(f"{name}'s `A` must be finite.")
     return matrix
 
@@ -118,7 +159,7 @@ def _warn_of_surprises(
 ) -> None:
     unused = ["keep_feasible"] if np.any(given.keep_feasible) else []
     if isinstance(given, NonlinearConstraint):
-        if given.finite_diff_jac_sparsity is not None:
+        if given.finite_diff_jac_sparsity is not _pattern(spec, given):
             unused.append("finite_diff_jac_sparsity")
         if given.hess is not None and not isinstance(given.hess, BFGS):
             unused.append("hess")

@@ -28,6 +28,8 @@ class Objective(Protocol):
 
     fun: Callable[..., Any]
     """The user's own, which is neither counted nor checked."""
+    alone: Callable[..., Any] | None
+    """That without the gradient, if automatic differentiation adds one."""
     nfev: int
     njev: int
     differenced: bool
@@ -56,6 +58,9 @@ class Objective(Protocol):
     def value(self, x: Array) -> float:
         """f(x)."""
 
+    def value_alone(self, x: Array) -> float:
+        """f(x), where the gradient will not be asked for."""
+
     def values(self, rows: Array) -> Array:
         """f at each row, if the limits allow them all. None is offered as the best seen."""
 
@@ -75,13 +80,16 @@ class Objective(Protocol):
         a copy of `x` to give away, if the caller has one.
         """
 
-    def use_data(self, data: tuple[Any, ...], combine: Combine | None) -> None:
-        """Put `data` before the user's `args` from here on, in chunks if there is `combine`."""
+    def use_data(self, data: tuple[Any, ...], combine: Combine | None, aside: bool) -> None:
+        """Put `data` before the user's `args` from here on, in chunks if there is `combine`.
+
+        With `aside`, calls on all the data leave no trace in a module's buffers.
+        """
 
     def borrow_with(
         self, first: tuple[Any, ...], x: Array, spare: Array | None
     ) -> tuple[Scalar, Array]:
-        """As `borrow`, with these in place of the first of `args`."""
+        """As `borrow`, with these in place of the data."""
 
     def borrow_value(self, x: Array) -> Scalar:
         """As `borrow`, for the value alone."""

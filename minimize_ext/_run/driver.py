@@ -11,6 +11,7 @@ from .._parts.problem import Problem
 from .._parts.state import Stateful
 from .._parts.stop import Cause, Stop
 from .._solvers.solver import Solver
+from .._termination.dead_units import unless_dead
 from .._termination.termination import Termination
 
 Observer = Callable[["Run"], None]
@@ -33,7 +34,11 @@ class Recorder(Stateful):
 def _termination_of(solver: Solver) -> Termination:
     if solver.problem.constraints is None:
         return Termination(solver)
-    from .._termination.constrained import ConstrainedTermination  # few runs pay for the import
+    if solver.spec.interior:  # few runs pay for these imports
+        from .._termination.interior import InteriorTermination
+
+        return InteriorTermination(solver)
+    from .._termination.constrained import ConstrainedTermination
 
     return ConstrainedTermination(solver)
 
@@ -108,7 +113,10 @@ class Run:
         except Stop as stop:
             self._final = solver.snapshot()  # `finish` may leave the course of the run
             # A traceback would tie the solver's vectors into a cycle that outlives the run.
-            ended = solver.finish(stop.with_traceback(None))
+            ended = stop.with_traceback(None)
+            if ended.cause in (Cause.CONVERGED, Cause.STALLED):
+                ended = unless_dead(solver, ended, termination.monitor.start_f)
+            ended = solver.finish(ended)
             if ended.cause in (Cause.STALLED, Cause.BAD_GRADIENT):
                 self._differentiate_best()
             return ended
@@ -156,6 +164,13 @@ class Run:
         measurements = self.objective.measurements
         self._marks = {name: vars(part).copy() for name, part in measurements.items()}
 
+    def fields(self) -> dict[str, Any]:
+        """The solver's own fields of a result, with any that only the run knows."""
+        fields = self.solver.fields()
+        if self.solver.spec.interior:
+            fields |= {"niter": self.nit, "execution_time": monotonic() - self.began}
+        return fields
+
     def _parts(self) -> dict[str, Any]:
         problem = self.solver.problem
         parts = {"objective": self.objective, "termination": self.termination, **self.recorders}
@@ -184,6 +199,11 @@ class Run:
         saved["nit"], saved["seconds"], saved["x0"] = self.nit, monotonic() - self.began, self.x0
         return saved
 
+    def go_on_from(self, nit: int, seconds: float) -> None:
+        """Count the iterations and the time of an earlier run."""
+        self.nit, self.began = nit, self.began - seconds
+        self.objective.limit(self.objective.maxfev, self.objective.deadline - seconds)
+
     def restore(self, saved: Mapping[str, Any]) -> list[Array]:
         """Go back to a snapshot, and return the `start` to drive from."""
         space = self.solver.space
@@ -193,7 +213,5 @@ class Run:
         for name, part in self.objective.measurements.items():  # `jac` may have come or gone
             part.restore(saved["measurements"].get(name, {}), space)
         self.solver.restore(saved["solver"], space)
-        self.nit = saved["nit"]
-        self.began -= saved["seconds"]
-        self.objective.limit(self.objective.maxfev, self.objective.deadline - saved["seconds"])
+        self.go_on_from(saved["nit"], saved["seconds"])
         return [] if saved["x0"] is None else [space.copy(space.asarray(saved["x0"]))]

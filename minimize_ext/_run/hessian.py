@@ -21,12 +21,16 @@ from .._solvers.solver import Spec
 from .returns import as_real, as_vector
 
 
-def make_hessian(problem: Problem, spec: Spec, hess: Any, hessp: Any) -> "CountedHessian":
+def make_hessian(
+    problem: Problem, spec: Spec, hess: Any, hessp: Any, constrained: bool = False
+) -> "CountedHessian":
     """As in SciPy, `hess` wins over `hessp`. With neither, the gradient is differenced."""
     if hessp is not None and not callable(hessp):
         raise TypeError(f"`hessp` must be a function of x and a vector, not {hessp!r}.")
     if isinstance(hess, HessianUpdateStrategy):
-        return UpdatedHessian(problem, hess)
+        if not constrained:
+            return UpdatedHessian(problem, hess)
+        hess = hessp = None  # the method keeps one model, of the whole Lagrangian
     if callable(hess) and not isinstance(hess, type) and not hasattr(hess, "matvec"):
         return GivenHessian(problem, hess)
     if not (hess is None or isinstance(hess, str)):
@@ -46,7 +50,7 @@ class CountedHessian(Stateful):
     """Implements `Hessian`, where its members are described."""
 
     nhev: int = stored("nhev", 0)
-    shows_saddles, exact, given = True, False, False
+    shows_saddles, exact, given, chosen = True, False, False, True
 
     def __init__(self, problem: Problem) -> None:
         self.space, self.objective, self.box = problem.space, problem.objective, problem.box
@@ -58,6 +62,9 @@ class CountedHessian(Stateful):
         nhev, curvature = self.nhev, self.at(x, g)
         self.nhev = nhev
         return curvature
+
+    def varied(self) -> "CountedHessian":
+        return self
 
     def guarded(self, function: Callable[[Array], Any], source: str) -> Product:
         space, objective = self.space, self.objective
@@ -185,14 +192,12 @@ def quotient(op: Linear, ahead: Array, behind: Array, over_h: Scalar) -> Any:
 class DifferencedHessian(CountedHessian):
     """Products from the change of the gradient over a short step, which stays within the bounds."""
 
-    def __init__(
-        self, problem: Problem, scheme: str | None, as_matrix: bool, stretch: float = 1.0
-    ) -> None:
+    def __init__(self, problem: Problem, scheme: str | None, as_matrix: bool) -> None:
         super().__init__(problem)
         if scheme == "cs" and self.objective.differenced:
             raise ValueError("hess='cs' needs a `jac` that takes complex numbers.")
-        self.scheme, self.as_matrix = scheme, as_matrix
-        self.stretch = stretch
+        self.scheme, self.as_matrix, self.chosen = scheme, as_matrix, scheme is not None
+        self.stretch = 1.0
         """The step as a multiple of the one that balances rounding and truncation."""
         self.allowed_moves = self.space.compile(allowed_moves)
         self.kernels = [compile_linear(self.space, r) for r in (weighted_square, moved, quotient)]
@@ -229,6 +234,11 @@ class DifferencedHessian(CountedHessian):
 
         curvature = Curvature(space, product)
         return curvature.as_matrix() if self.as_matrix else curvature
+
+    def varied(self) -> CountedHessian:
+        other = copy.copy(self)
+        other.stretch = 2 * self.stretch
+        return other
 
     def _complex_step(self, x: Array, offset: Array) -> Array:
         space, objective, xp = self.space, self.objective, self.space.xp

@@ -1,6 +1,7 @@
 """L-BFGS-B."""
 
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -11,12 +12,12 @@ from .._parts.lines.line_search import Wolfe
 from .._parts.problem import Problem
 from .._parts.report import Lead
 from .._parts.secants.dense_inverse import FullMemory
-from .._parts.secants.inverse_operator import DeviceInverseHessian, InverseHessian
+from .._parts.secants.inverse_operator import DeviceInverseHessian, InverseHessian, Parts
 from .._parts.secants.limited_memory import LimitedMemory
 from .._parts.state import stored
 from .._parts.stop import Cause, Stop
 from .._parts.tolerances import Tolerances, tolerances
-from .quasi_newton import QuasiNewton
+from .quasi_newton import WithInverse
 from .solver import NO_DESCENT, SUCCESS, Options, Spec, headed
 
 # Up to this many variables a full matrix is cheaper to apply than ten pairs, and forgets nothing.
@@ -54,7 +55,7 @@ class LBFGSBOptions(Options):
         return Wolfe(1e-4, 0.8, False, self.maxls)
 
 
-class LBFGSB(QuasiNewton):
+class LBFGSB(WithInverse):
     r"""Limited-memory BFGS, with or without bounds: the first method to try on a smooth problem.
 
     Each iteration searches towards :math:`P(x - H g)`, where :math:`P` projects onto the box and
@@ -122,4 +123,12 @@ class LBFGSB(QuasiNewton):
 
     def fields(self) -> dict[str, Any]:
         operator = InverseHessian if self.space.on_host else DeviceInverseHessian
-        return {"hess_inv": operator(*self.inverse.ring())}
+        return {"hess_inv": operator(self.x, partial(_parts_of, self.inverse, self.measured))}
+
+
+def _parts_of(inverse: FullMemory | LimitedMemory, measured: Array | None) -> Parts:
+    if measured is not None:
+        return Parts(*inverse.ring(), measured)
+    if isinstance(inverse, FullMemory):
+        return Parts(*inverse.ring(), inverse.to_matrix())
+    return Parts(*inverse.ring(), None, inverse.diagonal * inverse.gamma, inverse.weights)

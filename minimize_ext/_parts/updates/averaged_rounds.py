@@ -1,7 +1,9 @@
 """The policy that finds a learning rate for mini-batches."""
 
+from enum import Enum
 from functools import cached_property
 from math import inf, isfinite, nan
+from typing import Any, NamedTuple
 
 from ..arrays import Array, Scalar, Space
 from ..arrays.space import Rule
@@ -11,7 +13,7 @@ from ..lines.line_search import Wolfe
 from ..lines.ray import Ray
 from ..report import BUSY
 from ..state import UNSET, stored
-from ..stop import Cause, Stop
+from ..stop import Cause, Stop, converged
 from .given_rate import WINDOW, Unchecked
 from .policy import Outcome
 from .self_tuning import slope_at_end
@@ -23,28 +25,101 @@ _FACTOR = 2.0
 # Batches have done their part once a round gains less than this share of the run's fall, or an
 # epoch would get this share as far as one step on all the data.
 _LEAST_GAIN, _LEAST_REACH = 1e-9, 0.1
-# Adam's momentum carries a step on, so only this share of the best single step is safe.
-_ADAM_SHARE = 0.25
+# Only these shares of the best single step are safe for many: Adam's momentum carries a step on,
+# and a plain one is amplified along directions that curve more than the gradient's.
+_ADAM_SHARE, _PLAIN_SHARE = 0.25, 0.125
+# The search for that step starts this short, to find the nearest minimum and not a far plateau.
+_FIRST_TRIAL = 1 / 256
+# On a rugged loss, short rounds would lower the rate for a gain that does not last. So they take so
+# many steps, or this share of the run so far, and a gap of this share of f counts as none.
+_RUGGED_STEPS, _RUGGED_SHARE, _RUGGED_GAP = 48, 0.125, 0.05
+# There, a plain step's gradient is clipped at this many times its mean length over so many steps.
+_CLIP, _CLIP_MEMORY = 2.0, 20
+# A panel has at least so many batches and rows, and this share of those of a round.
+_PANEL_BATCHES, _PANEL_ROWS, _PANEL_SHARE = 4, 128, 0.12
+# A panel is believed that a round was bad, if that lost this share of the run's fall.
+_CLEAR_LOSS = 0.1
+# The rate is too high where the iterates lie above their mean by this many times a round's gain,
+# and is raised only where they lie within this share of it.
+_WIDE_GAP, _NARROW_GAP = 2.0, 0.05
+# A round is undone if this share of the variables stop affecting f, as when ReLU units die; and
+# more may, by this many times the share of f that it gained. This share lowers the rate.
+_KILLED, _KILLED_PER_GAIN, _WEAKENED = 0.25, 1.6, 0.15
+# Deep ReLU networks start on a plateau, which a lower rate only leaves later. So where some slopes
+# are zero, the rate is held for so many epochs while f is within this share of its first value.
+_PATIENCE, _PLATEAU = 20, 0.02
+# Under noise, each round with no clear gain makes the next last this share of the run so far, and
+# changes the rate by this factor. So many in a row end the run; twice as many on a rugged loss.
+_IDLE_SHARE, _IDLE_FACTOR, _MOST_IDLE = 0.5, 1.3, 4
+# The rounding error of float32. Values that are coarser than that are treated as random.
+_SINGLE = 2.0**-23
 
 
 def blend(op: Space, mean: Array, x: Array, share: Scalar) -> None:
     mean += (x - mean) * share
 
 
+class Round(Enum):
+    """How the mean of a round compares with the base. The last three are undone."""
+
+    GAINED = "lower"
+    LEVEL = "on the plateau of the start"
+    UNCLEAR = "within the scatter"
+    SLIPPED = "a little higher, but only on a panel"
+    WORSE = "higher"
+    WILD = "above the start, or not finite"
+    DEADLY = "many variables have stopped affecting f"
+
+
+class Reading(NamedTuple):
+    """What a review finds at a point."""
+
+    x: Array
+    f: float
+    g: Array
+    slope: float
+    """Along the way from the base to here. It is not finite if f or g is not."""
+    live: float
+    """The entries of g that are not zero."""
+
+
 class AveragedRounds(Unchecked):
-    """Goes in rounds of up to an epoch, and tunes the rate by the mean of each round's iterates.
+    """Goes in rounds, and tunes the rate by the mean of each round's iterates.
 
     The mean is free of most of the sampling noise (Polyak and Juditsky 1992), so the rate can
-    stay high. A round whose mean is no lower than the last is undone.
+    stay high. It is compared with the last one that was kept, the base: on a panel of rows while
+    that tells them apart, and then on all the data. A round that is clearly worse is undone.
     """
 
     source: MiniBatches
     mean: Array = stored("mean")
     rate: float = stored("rate", 0.0)
     top_rate: float = stored("top_rate", 0.0)
-    """The highest rate at which a round has gained."""
+    """The highest rate at which a round, or a single step, has gained."""
+    safe_rate: float = stored("safe_rate", inf)
+    """Well below the last that killed variables. It recovers while none die."""
     round_length: int = stored("round_length", WINDOW)
+    began: int = stored("began", 0)
+    """The steps before this round."""
     exhausted: bool = stored("exhausted", False)
+    panel: int = stored("panel", 0)
+    base_x: Array = stored("base_x")
+    base_f: float = stored("base_f", nan)
+    """The value to beat. Gains that are lost in the scatter add up against it."""
+    base_live: float = stored("base_live", 0.0)
+    scatter: float = stored("scatter", 0.0)
+    """How far two values at one point differ, as under dropout."""
+    is_stale: bool = stored("is_stale", True)
+    """Whether the base has yet to be read on the present panel."""
+    is_rugged: bool = stored("is_rugged", False)
+    """Whether f has shown a kink or a concave stretch, as a network's loss does."""
+    usual_length: Scalar | None = stored("usual_length")
+    """That of a batch's gradient, where those are clipped."""
+    _clipping: Any = 1.0
+    in_noise: bool = stored("in_noise", False)
+    """Whether a gain on all the data has been lost in the scatter."""
+    idle: int = stored("idle_rounds", 0)
+    """Such rounds in a row."""
 
     @cached_property
     def _blend(self) -> Rule:
@@ -52,92 +127,271 @@ class AveragedRounds(Unchecked):
 
     def begin(self, x: Array, f: float, g: Array) -> None:
         super().begin(x, f, g)
-        self.mean = self.space.copy(x)
+        batches, self.base_x, self.mean = self.source, x, self.space.copy(x)
+        rows = max(_PANEL_BATCHES * batches.size(), _PANEL_ROWS)
+        self.panel = batches.panel_for(min(rows, batches.data.largest_panel))
 
     def rate_and_weight(self, step: int) -> tuple[float, float | None]:
         # The few rows left at the end of an epoch must not count as much as a full batch.
-        return self.rate, self.source.share
+        return self.rate, self.source.share * self._clipping
 
     def propose(self, x: Array, f: Scalar, g: Array) -> float:
+        if self.is_rugged and self.stepper.recipe.rho is None:
+            self._clip(g)
         super().propose(x, f, g)
         # Each iterate counts in proportion to its number in the round.
-        share = 2 / (self.steps - self.source.reviewed_at + 1)
-        self._blend(self.mean, self.proposal, share)
+        self._blend(self.mean, self.proposal, 2 / (self.steps - self.began + 1))
         return inf
 
+    def _clip(self, g: Array) -> None:
+        """One steep batch can undo many epochs (Pascanu, Mikolov and Bengio 2013)."""
+        space = self.space
+        length = space.dot(g, g) ** 0.5 * self.source.share + space.tiny
+        usual = length if self.usual_length is None else self.usual_length
+        clipped = space.minimum(length, _CLIP * usual)
+        self._clipping = clipped / length
+        self.usual_length = space.maximum(
+            usual + (clipped - usual) / _CLIP_MEMORY, length * space.eps**0.5
+        )
+
     def is_review_due(self, batches: MiniBatches) -> bool:
-        taken = self.steps - batches.reviewed_at
-        ended = taken >= self.round_length or (taken > 0 and not batches.position)
-        return ended or self.diverged or not self.rate
+        if self.diverged or self.is_stale:
+            return True
+        taken = self.steps - self.began
+        if self.in_noise:
+            return not batches.position and taken >= max(_IDLE_SHARE * self.began, WINDOW)
+        if batches.position:
+            return taken >= self.round_length and self.round_length < batches.steps_per_epoch()
+        if self.is_rugged:
+            return taken >= max(min(self.round_length, _RUGGED_STEPS), _RUGGED_SHARE * self.began)
+        # The few steps that are left of an epoch would say little.
+        return taken >= (WINDOW if self.scatter else min(WINDOW, batches.steps_per_epoch()))
 
     def review(self, batches: MiniBatches) -> Outcome:
-        x, f, g = batches.reviewed_x, batches.reviewed_f, batches.reviewed_g
+        """Each kind makes all its calls before it changes the state, so that a run can resume."""
+        on_all_data = not self.panel
+        kept = self._read_base() if self.is_stale else self._end_round()
+        self.began = self.steps
+        if on_all_data and kept is not None:
+            batches.record_review(kept.x, kept.f, kept.g, self.steps)
+        if not on_all_data:
+            return BUSY, self.base_x, self.base_f, UNSET
+        return BUSY, batches.reviewed_x, batches.reviewed_f, batches.reviewed_g
+
+    def _read(self, x: Array) -> Reading:
+        space = self.space
+        with self.source.on_panel(self.panel):
+            f, g = self.objective.value_and_gradient(x)
+        (slope,) = slope_at_end(space, self.base_x, x, g)
+        slope, live = space.floats(slope, space.xp.count_nonzero(g))
+        return Reading(x, f, g, slope if isfinite(f) else nan, live)
+
+    def _value(self, x: Array) -> float:
+        with self.source.on_panel(self.panel):
+            return self.objective.value_alone(x)
+
+    def _scatter_with(self, at: Reading) -> float:
+        """`scatter`, revised by a second value at one point."""
+        precision, old = self.objective.precision, self.scatter
+        change = abs(self._value(at.x) - at.f)
+        if precision > _SINGLE:
+            change = max(change, precision * abs(at.f) / 4)
+        elif not (old or change > self.objective.noise(at.f)):
+            return old
+        return (0.7 * (old or change) ** 2 + 0.3 * change**2) ** 0.5 if isfinite(change) else old
+
+    def _read_base(self) -> Reading:
+        base = self._read(self.base_x)
+        if not (self.rate or isfinite(base.slope)):
+            raise Stop(Cause.NOT_FINITE)
+        scatter = self._scatter_with(base)
         if not self.rate:
-            self._find_rate(x, f, g)
-            return BUSY, x, f, g
-        space, mean, f_mean, g_mean, end = self.space, UNSET, inf, UNSET, nan
+            with self.source.on_panel(self.panel):
+                self._find_rate(base.x, base.f, base.g, scatter)
+        self.base_f, self.base_live, self.scatter, self.is_stale = base.f, base.live, scatter, False
+        if not self.rate:
+            self.exhausted = True
+            self._revise_panel(False)
+        return base
+
+    def _end_round(self) -> Reading | None:
+        """Keep or undo it, and set the rate. Gives the new base, if there is one."""
+        space, mean, scatter, gap = self.space, None, self.scatter, 0.0
         if not self.diverged:
-            mean = space.copy(project(space, self.mean, self.lower, self.upper))
-            f_mean, g_mean = self.objective.value_and_gradient(mean)
-            (end,) = space.floats(*slope_at_end(space, x, mean, g_mean))
-        gain = f - f_mean
-        if gain > 0 and isfinite(gain + end):
-            x, f, g = mean, f_mean, g_mean
-            self._keep_round(gain, end)
-            self.exhausted = gain <= _LEAST_GAIN * (self.start_f - f)
-        else:
-            self._undo_round(x, wild=not -gain < self.start_f - f)
-            self.exhausted = abs(gain) <= self.objective.noise(f) or self.rate < space.tiny
-        if self.rate * batches.rows / batches.size() < _LEAST_REACH * self.top_rate:
-            self.exhausted = True
-        batches.record_review(x, f, g, self.steps)
-        return BUSY, x, f, g
+            mean = self._read(space.copy(project(space, self.mean, self.lower, self.upper)))
+            # A last layer of zeros hides dropout at the start. A wild value says nothing of it.
+            if (scatter or not self.began) and mean.f < max(self.start_f, self.base_f):
+                scatter = self._scatter_with(mean)
+        is_rugged = self.is_rugged or (mean is not None and self._shows_rugged(mean, scatter))
+        finding = self._judge(mean, scatter, is_rugged)
+        # On all the data, another pass would cost more than it tells.
+        if mean is not None and finding is Round.GAINED and (self.panel or scatter):
+            gap = self._value(self.proposal) - mean.f
 
-    def _keep_round(self, gain: float, slope_at_end: float) -> None:
-        self.top_rate = max(self.top_rate, self.rate)
-        if -slope_at_end > gain / 2:  # f still falls almost as steeply as it did
-            self.rate *= _FACTOR
-        elif slope_at_end > 0:  # the round overshot, or its mean is mostly noise
+        self.scatter, self.is_rugged, kept = scatter, is_rugged, None
+        if mean is None or finding in (Round.WORSE, Round.WILD, Round.DEADLY):
+            self._undo_round(finding, mean)
+        else:
+            self._keep_round(finding, kept := mean, gap)
+        least = space.eps if scatter else _LEAST_REACH / self.source.steps_per_epoch()
+        self.exhausted |= self.rate < max(least * self.top_rate, space.tiny)
+        in_doubt = finding in (Round.UNCLEAR, Round.SLIPPED)
+        self._revise_panel(in_doubt or (finding is Round.WORSE and self.source.epoch > 0))
+        return kept
+
+    def _judge(self, mean: Reading | None, scatter: float, is_rugged: bool) -> Round:
+        if mean is None or not isfinite(mean.slope):
+            return Round.WILD
+        f, start_f = self.base_f, self.start_f
+        gain, fall = f - mean.f, max(start_f - f, 0.0)
+        if (self._died(mean) - _KILLED) * abs(f) > _KILLED_PER_GAIN * max(gain, 0.0):
+            return Round.DEADLY
+        is_level = max(abs(start_f - mean.f), fall) < _PLATEAU * abs(start_f)
+        may_wait = (is_rugged or mean.live < self.space.n) and self.source.epoch < _PATIENCE
+        if is_level and may_wait and not self._is_steep(mean):
+            return Round.LEVEL
+        if abs(gain) < 2 * scatter:
+            return Round.UNCLEAR
+        if gain > 0:
+            return Round.GAINED
+        if self.panel and -gain < _CLEAR_LOSS * fall:
+            return Round.SLIPPED
+        return Round.WORSE if -gain < fall else Round.WILD
+
+    def _shows_rugged(self, mean: Reading, scatter: float) -> bool:
+        """A convex f falls by at least its final slope, and a smooth one keeps its zero slopes."""
+        noise = 4 * scatter + 100 * self.objective.noise(self.base_f)
+        changed = bool(self.base_live) and abs(mean.live - self.base_live) > 1
+        return changed or -mean.slope > self.base_f - mean.f + noise
+
+    def _died(self, mean: Reading) -> float:
+        """The share of the variables that have stopped affecting f."""
+        return 1 - mean.live / max(self.base_live, 1)
+
+    def _is_steep(self, mean: Reading) -> bool:
+        """Whether f still falls almost as it did."""
+        return -2 * mean.slope > self.base_f - mean.f > 0
+
+    def _keep_round(self, finding: Round, mean: Reading, gap: float) -> None:
+        """The last iterate lies `gap` above the mean."""
+        gain, to_beat = self.base_f - mean.f, mean.f
+        if finding is Round.GAINED:
+            self.top_rate, self.idle = max(self.top_rate, self.rate), 0
+            self.exhausted = not self.scatter and gain <= _LEAST_GAIN * (self.start_f - mean.f)
+            noise, died = 2 * self.scatter, self._died(mean)
+            if self.is_rugged:
+                gap -= _RUGGED_GAP * abs(mean.f)
+            if mean.slope > noise or not gap <= _WIDE_GAP * gain + noise or died > _WEAKENED:
+                self.rate /= _FACTOR  # the round overshot, or its mean is mostly noise
+            elif self._is_steep(mean) and gap <= _NARROW_GAP * gain:
+                if died <= 0 and self.safe_rate <= self.rate:
+                    self.safe_rate = self.rate * _FACTOR**0.5
+                self.rate = min(self.rate * _FACTOR, max(self.rate, self.safe_rate))
+        elif finding is Round.SLIPPED:
             self.rate /= _FACTOR
-        self.round_length = min(2 * self.round_length, self.source.rows)
+        elif finding is Round.UNCLEAR and not self.panel:
+            if self.is_rugged and mean.slope < 0:  # which is the less noisy witness
+                self.rate = min(self.rate * _IDLE_FACTOR, max(self.rate, self.safe_rate))
+            else:
+                self.rate /= _IDLE_FACTOR
+            self.idle, self.in_noise, to_beat = self.idle + 1, True, self.base_f
+            self.exhausted = self.idle >= _MOST_IDLE * (2 if self.is_rugged else 1)
+        self.base_x, self.base_f, self.base_live = mean.x, to_beat, mean.live
+        self.round_length = min(2 * self.round_length, max(self.source.rows, _RUGGED_STEPS))
 
-    def _undo_round(self, x: Array, wild: bool) -> None:
-        """Go back to `x`. A `wild` round lost more than the whole run had gained."""
-        self.proposal = self.origin = x
-        self.mean, self.diverged = self.space.copy(x), False
-        self.rate /= _FACTOR**2 if wild else _FACTOR
-        if wild:
-            self.stepper.clear()
-            self.round_length = WINDOW
-        else:
+    def _revise_panel(self, in_doubt: bool) -> None:
+        """A panel grows with the rounds, and with doubt. Only all the data can end the rounds."""
+        if self.panel:
+            batches = self.source
+            rows = min(self.round_length * batches.size(), batches.rows) * _PANEL_SHARE
+            rows = min(rows, batches.data.largest_panel)
+            # A new panel has to read the base again, so it must be twice the size to be worth it.
+            rows = max(rows, 2 * self.panel) if in_doubt or rows >= 2 * self.panel else self.panel
+            if (panel := 0 if self.exhausted else batches.panel_for(rows)) != self.panel:
+                self.panel, self.exhausted, self.is_stale = panel, False, True
+
+    def _undo_round(self, finding: Round, mean: Reading | None) -> None:
+        if finding is Round.DEADLY:
+            self.safe_rate = min(self.safe_rate, self.rate / _FACTOR**1.5)
+        elif self.scatter:
+            self.is_stale = True  # the value to beat may have been a lucky one
+        elif mean is not None:
+            self.exhausted = abs(mean.f - self.base_f) <= self.objective.noise(self.base_f)
+        self.proposal = self.origin = self.base_x
+        self.mean, self.diverged = self.space.copy(self.base_x), False
+        if finding is Round.WORSE:
+            self.rate /= _FACTOR
             self.stepper.halt_momentum()
+        else:
+            self.rate, self.round_length = self.rate / _FACTOR**2, WINDOW
+            self.stepper.clear()
+            self.usual_length = None
 
-    def _find_rate(self, x: Array, f: float, g: Array) -> None:
-        """Start from the rate that is best for one step on all the data."""
-        space, recipe = self.space, self.stepper.recipe
+    def _find_rate(self, x: Array, f: float, g: Array, scatter: float) -> None:
+        """Start from the rate that is best for one step. It stays zero if batches cannot help."""
+        space, recipe, batches = self.space, self.stepper.recipe, self.source
         size, steepest = space.floats(space.max_abs(x), space.max_abs(g))
-        point = None
-        if steepest and self.source.size() < self.source.rows:
-            d = -g / (steepest if recipe.rho is None else abs(g) + space.eps * steepest)
-            (slope,) = space.floats(space.dot(g, d))
-            size = (size or 1.0) / REACH  # the shares below were tuned with all of it as the trial
-            length = first_step_size(space.each, f, size, steepest, -slope / steepest) * steepest
-            point = Ray(self.problem).search(x, f, g, d, slope, Wolfe(c2=0.5, strong=True), length)
-        if point is None:
-            self.exhausted = True
+        if not steepest or (batches.size() == batches.rows and not scatter):
             return
+        d = -g / (steepest if recipe.rho is None else abs(g) + space.eps * steepest)
+        (slope,) = space.floats(space.dot(g, d))
+        size = (size or 1.0) / REACH  # the shares below were tuned with all of it as the trial
+        length = first_step_size(space.each, f, size, steepest, -slope / steepest) * steepest
+        trial = length if scatter else length * _FIRST_TRIAL
+        point = Ray(self.problem).search(x, f, g, d, slope, Wolfe(c2=0.1, strong=True), trial)
+        if scatter:  # a step that seemed best must promise more than luck could give
+            length = max(point.length if point else 0.0, min(10 * scatter / -slope, length))
+        elif point is None:
+            return
+        else:
+            length = point.length
         self.stepper.scale_to(steepest)
         if recipe.rho is None:
-            self.rate = point.length * (1 - (recipe.beta or 0.0)) / steepest
+            self.top_rate = length * (1 - (recipe.beta or 0.0)) / steepest
+            self.rate = min(self.top_rate, _PLAIN_SHARE * length / steepest)
         else:
-            self.rate = point.length * (_ADAM_SHARE if recipe.unbiased else (1 - recipe.rho) ** 0.5)
+            self.rate = length * (_ADAM_SHARE if recipe.unbiased else (1 - recipe.rho) ** 0.5)
+
+    def end_in_noise(self) -> Stop:
+        """How a run on a random loss ends. One that has gained next to nothing may be stuck."""
+        fall = self.start_f - self.base_f
+        noise = f"`fun` varies by about {self.scatter:.1g} at one point"
+        if self._scaled_step_gains():
+            return Stop(
+                Cause.NOISY,
+                f"The steps gain too slowly to tell from the noise: {noise}. Yet x is no minimum. "
+                "Rescale the variables, or use `adam` or larger batches.",
+            )
+        clear = fall > max(_PLATEAU * abs(self.start_f), 10 * self.scatter)
+        if clear and self.idle >= _MOST_IDLE and not self.is_rugged and self.gtol is None:
+            return converged(f"No more gain can be told from the noise: {noise}.")
+        return Stop(
+            Cause.NOISY,
+            f"No gain can be told from the noise: {noise}. Either x is about as good as that "
+            "allows, or the run is stuck: try another start, larger batches or a `learning_rate`.",
+        )
+
+    def _scaled_step_gains(self) -> bool:
+        """Try a step in which each slope's variance over batches stands for its curvature."""
+        space, batches = self.space, self.source
+        x, f, g = batches.reviewed_x, batches.reviewed_f, batches.reviewed_g
+        spread = sum((sample - g) ** 2 for sample in batches.sample_gradients(x, WINDOW))
+        d = -g / (spread + (space.eps * space.max_abs(g)) ** 2 + space.tiny)
+        (slope,), clear = space.floats(space.dot(g, d)), 4 * self.scatter
+        for power in range(1, 9) if slope < 0 else ():
+            trial = project(space, x + d * (4**power * clear / -slope), self.lower, self.upper)
+            if not abs(gain := f - self._value(trial)) < clear:
+                return gain > 0
+        return False
 
     def forget(self) -> None:
         self.stepper.release()
-        self.proposal = self.origin = self.mean = UNSET
+        self.proposal = self.origin = self.mean = self.base_x = UNSET
 
-    def candidates(self, stop: Stop, reviewed_f: float) -> tuple[list[Array], float]:
+    def candidates(self, stop: Stop) -> tuple[list[Array], bool]:
         if stop.cause is Cause.CALLBACK:
-            return [self.proposal], inf
-        mean = project(self.space, self.mean, self.lower, self.upper)
-        return [] if self.diverged else [mean], reviewed_f
+            return [self.proposal], False
+        points = [self.base_x] if self.began > self.source.reviewed_at else []
+        if self.steps > self.began and not self.diverged:
+            points.insert(0, project(self.space, self.mean, self.lower, self.upper))
+        return points, True
