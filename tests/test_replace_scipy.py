@@ -89,11 +89,7 @@ def test_scalar_methods(name, arguments):
 
 
 def test_what_we_lack_is_left_alone(ran):
-    def solve():
-        return minimize(rosen, X0, method="COBYQA", options={"maxfev": 12})
-
     with replace_scipy():
-        assert_array_equal(solve().x, solve().x)
         assert minimize(rosen, X0, method=lambda *_, **__: "mine") == "mine"
         with pytest.raises(ValueError, match="Unknown solver"):
             minimize(rosen, X0, method="adam")

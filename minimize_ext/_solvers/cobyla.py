@@ -496,7 +496,7 @@ class COBYLA(Constrained):
         point, sizes = self.point[self.moving].astype(float), self.sizes()[self.moving]
         return not self.c.size or HostView(self.problem).noise_at(point, self.f, sizes) > 0
 
-    def settle(self, lead: Lead) -> None:
+    def end_at(self, lead: Lead) -> None:
         """A regression's point is only about on the constraints, so it is moved onto them."""
         if isinstance(lead, ConstrainedLead) and self.constraints is not None:
             box, done = (self.low, self.high), self.is_strictly_feasible

@@ -162,7 +162,7 @@ class COBYQA(COBYLA):
         if not search.has_begun:
             search.begin(self.x, self.f, self.c, self.first_f)
         elif search.has_ended:
-            self.settle(search.lead())
+            self.end_at(search.lead())
             raise search.verdict()
         else:
             search.step()

@@ -192,7 +192,7 @@ class Solver(Stateful):
         """Go on from a point that the verification found, calling none of the user's functions."""
         raise NotImplementedError
 
-    def settle(self, lead: Lead) -> None:
+    def end_at(self, lead: Lead) -> None:
         """End at the point that a regression trusts, whether or not its value is lower."""
         self.follow(lead)
 

@@ -37,7 +37,7 @@ def search_to_floor(solver: Solver, first_f: float) -> Stop:
     search.begin(solver.x, solver.f, c, first_f)
     while not search.has_ended:
         search.step()
-    solver.settle(search.lead())
+    solver.end_at(search.lead())
     return search.verdict()
 
 
