@@ -108,6 +108,11 @@ def test_a_diagonal_model_takes_many_variables_in_mixed_units():
     assert result.fun < 1e-3
 
 
+def test_a_budget_too_small_for_differences_goes_to_generations():
+    result = cmaes(lambda x: ((x - 1) ** 2).sum(-1), np.zeros(2000), maxfev=1500, vectorized=True)
+    assert result.nit > 50
+
+
 def test_a_full_model_beyond_memory_is_refused():
     with pytest.raises(MemoryError, match="diagonal"):
         cmaes(np.sum, np.zeros(10**6), diagonal=False)

@@ -10,6 +10,7 @@ import numpy as np
 from .._parts import checks
 from .._parts.arrays import Array
 from .._parts.box import project
+from .._parts.direct.simplex import FIRST_EDGE
 from .._parts.evolution.axis_search import search_axis
 from .._parts.evolution.folding import Folding
 from .._parts.evolution.gaussian import Gaussian, default_popsize
@@ -40,6 +41,8 @@ _SETTLED_F, _SETTLED_X = 1e-12, 1e-11
 _HOPELESS, _HOPELESS_POLISH = 3.0, 1e3
 # That waits until every spread has fallen to this share, and a large run's polish until that.
 _CONTRACTED, _RIPE = 0.15, 0.04
+# With many variables, a polish begins only if the budget has room for so many gradients.
+_GRADIENTS = 20
 # So many directions must all show one smooth valley.
 _DIRECTIONS = 3
 # Noise rules the ranking once the middle half of a generation is within so many deviations.
@@ -268,7 +271,7 @@ class CMAES(DirectSearch):
         self.require_bounded()
         centre, share = self.fold(gaussian.mean), self.spread_over(self.first_spreads)
         f, smooth = self.objective.value(centre), False
-        if self.may_polish and not jitter and (share <= _RIPE or not self.restarts.is_large):
+        if self.is_ripe(share):
             offsets = gaussian.shaped(normals(space, self.seed, self.draws, _DIRECTIONS))
             smooth = is_one_valley(
                 self.problem, lambda y: self.fold(gaussian.mean + y * gaussian.sigma), f, offsets
@@ -289,6 +292,13 @@ class CMAES(DirectSearch):
         elif -inf < f < self.run_f:
             self.take(centre, f)
         return BUSY
+
+    def is_ripe(self, share: float) -> bool:
+        """Whether a polish may be tried, now that the spreads are this `share` of the first."""
+        n, objective = self.space.n, self.objective
+        affordable = n <= _FULL_UP_TO or objective.nfev + _GRADIENTS * n <= objective.maxfev
+        narrow = share <= _RIPE or not self.restarts.is_large
+        return self.may_polish and not self.jitter and narrow and affordable
 
     def spread_over(self, lengths: Array) -> float:
         """The largest of the variables' spreads, each as a share of its length."""
@@ -473,7 +483,8 @@ class CMAES(DirectSearch):
         if spreads is None:
             spreads = self.objective.scales.guess(x0)
             spanned = self.widths <= _WIDEST * space.maximum(spreads, 1.0)
-            if space.any(~spanned) and f < inf:
+            spreads = spreads * FIRST_EDGE
+            if space.n <= _FULL_UP_TO and f < inf and space.any(~spanned):  # a call for each
                 spreads = abs(self.first_steps(x0, f)[0] - x0)
             spreads = space.where(spanned, self.widths * _OF_WIDTH, spreads)
         return space.minimum(spreads, self.widths / 2)
