@@ -19,7 +19,7 @@ from .solver import SUCCESS, Options, Spec
 # The resolution falls by the first of these factors, or by up to the second after a shorter step.
 _FINER, _FINEST = 0.2, 1e-2
 # From this resolution on, models that promise less than this share of f's scale are verified.
-_CLOSE, _NEGLIGIBLE = 1e-2, 1e-10
+_CLOSE, _NEGLIGIBLE = 1e-2, 1e-8
 # Over a tiny share of the first edges, a smooth f changes by less than so many times its share.
 _ABRUPT = 100.0
 # Interpolation gives way to regression once the simplex's values differ by so many deviations.
