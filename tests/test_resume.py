@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.optimize
 from backends import host
-from cases import BOWL, ROSENBROCK, each_method
+from cases import BOWL, ROSENBROCK, each_method, is_first_order
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import OptimizeResult
 
@@ -111,7 +111,9 @@ def test_stopped_by_callback(method):
         solve = solver_for(method, situation)
         first = solve(stop_after(2))
         assert (first.success, first.nit) == (False, 2)
-        assert_same_work(solve(stop_after(9), resume=first), solve(stop_after(9)))
+        # A callback that follows each call stops a step, whose calls are made again.
+        assert_same = assert_same_end if method.spec.reports_calls else assert_same_work
+        assert_same(solve(stop_after(9), resume=first), solve(stop_after(9)))
 
 
 @every
@@ -230,7 +232,7 @@ def test_a_tolerance_can_be_tightened(name):
     assert fine.fun < 1e-9 < rough.fun
 
 
-@each_method(lambda spec: not spec.scipy_name and spec.hessian == "none" and not spec.residuals)
+@each_method(is_first_order)
 @pytest.mark.parametrize(
     "options",
     [

@@ -23,9 +23,11 @@ gauss_newton = Method("gauss_newton", "gauss_newton.GaussNewton")
 
 nelder_mead = Namesake("nelder_mead", "nelder_mead.NelderMead")
 powell = Namesake("powell", "powell.Powell")
+cmaes = Method("cmaes", "cmaes.CMAES")
 
 slsqp = Namesake("slsqp", "slsqp.SLSQP")
 cobyla = Namesake("cobyla", "cobyla.COBYLA")
+cobyqa = Namesake("cobyqa", "cobyqa.COBYQA")
 trust_constr = Namesake("trust_constr", "trust_constr.TrustConstr")
 
 METHODS = tuple(value for value in list(globals().values()) if isinstance(value, Method))

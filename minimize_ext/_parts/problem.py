@@ -61,6 +61,9 @@ class Objective(Protocol):
     def value_alone(self, x: Array) -> float:
         """f(x), where the gradient will not be asked for."""
 
+    def values(self, rows: Array) -> Array:
+        """f at each row, if the limits allow them all. None is offered as the best seen."""
+
     def spend(self, x: Array) -> float:
         """f at a point that the caller gives away, and that is not offered as the best seen."""
 

@@ -1,7 +1,7 @@
 """The one wrapper around the user's objective: counting, copies, checks and differences."""
 
 import contextvars
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from math import inf, isfinite, nan
@@ -25,6 +25,10 @@ from .returns import as_own_array, as_real, as_vector, rounding_of, split_pair
 from .sweep import Mapper, WithArgs, chunks, moved_points, moved_rows, sweep_some
 
 _ROWS = "With vectorized=True the points are the rows of x."
+
+
+class NotScalarError(ValueError, TypeError):
+    """SciPy's COBYQA raises the second of these, and its other methods the first."""
 
 
 def _at_one_row(fun: Callable[..., Any], x: Array, *args: Any) -> Any:
@@ -329,6 +333,28 @@ class CountedObjective(Stateful):
         values = [*map(self.value, moved_points(space, x, moved, indices))]
         return space.xp.asarray(values, dtype=space.xp.float64, device=space.device)
 
+    def values(self, rows: Array) -> Array:
+        space, count = self.space, rows.shape[0]
+        self.reserve(count)
+        if self._one_by_one:
+            return np.array([self.spend(row.copy()) for row in rows])  # type: ignore[attr-defined, return-value]
+        if self.vectorized:
+            return self._at_once(space.copy(rows))
+        return self._at_each((space.copy(rows[k, :]) for k in range(count)), count, rows)
+
+    def _at_once(self, rows: Array) -> Array:
+        self.nfev += (count := rows.shape[0])
+        return self._as_rows(self.call(self.fun, rows, *self.args), count, rows)
+
+    def _at_each(self, points: Iterator[Array], count: int, like: Array) -> Array:
+        if self.workers is None:
+            values = [self._own(self._call_fun(point)) for point in points]
+        else:
+            self.nfev += count
+            results = self.call(self.workers, WithArgs(self.fun, self.args), list(points))
+            values = self.call(list, map(self._own, results))  # a lazy map works only now
+        return self._as_rows(values, count, like)
+
     def sweep(self, x: Array, moved: Array, wanted: Array | None) -> Array:
         """A `Sweep` of what `fun` returns, for differences."""
         return sweep_some(self.space, self._outputs_at, x, moved, wanted)
@@ -343,18 +369,10 @@ class CountedObjective(Stateful):
         for chunk in chunks(indices, space.n):
             self.reserve(len(chunk))
             if self.vectorized:
-                self.nfev += len(chunk)
-                values = self.call(self.fun, moved_rows(space, x, moved, chunk, groups), *self.args)
-                parts.append(self._as_rows(values, len(chunk), x))
-                continue
-            points = moved_points(space, x, moved, chunk, groups)
-            if self.workers is None:
-                values = [self._own(self._call_fun(point)) for point in points]
+                parts.append(self._at_once(moved_rows(space, x, moved, chunk, groups)))
             else:
-                self.nfev += len(chunk)
-                results = self.call(self.workers, WithArgs(self.fun, self.args), list(points))
-                values = self.call(list, map(self._own, results))  # a lazy map works only now
-            parts.append(self._as_rows(values, len(chunk), x))
+                points = moved_points(space, x, moved, chunk, groups)
+                parts.append(self._at_each(points, len(chunk), x))
         if x.dtype != space.dtype and not space.xp.isdtype(parts[0].dtype, "complex floating"):
             raise TypeError(
                 "Complex steps need a `fun` that keeps the imaginary part of x, but it returned "
@@ -416,7 +434,7 @@ class CountedObjective(Stateful):
         array = as_real(space, value, "`fun`")
         if array_api_compat.size(array) != 1:
             advice = "To minimise a sum of squares, use `gauss_newton`."
-            raise ValueError(
+            raise NotScalarError(
                 "The user-provided objective function must return a scalar value, not shape "
                 f"{tuple(array.shape)}. {_ROWS if self.vectorized else advice}"
             )

@@ -33,6 +33,10 @@ class Spec:
     """
     residuals: bool = False
     """Whether `fun` returns a vector whose squares are summed."""
+    populations: bool = False
+    """Whether it evaluates many points at a time, and so takes `workers` and `vectorized`."""
+    reports_calls: bool = False
+    """Whether, as in the namesake, the callback follows every call of `fun`."""
     dense: bool = False
     """Whether memory grows as n²."""
     tol: tuple[str, ...] = ("gtol",)
@@ -146,6 +150,8 @@ class Solver(Stateful):
     pace = Pace()
     unwatched = 0
     """The first iterations, which in the namesake no callback sees."""
+    measures = False
+    """Whether its steps revise the measurements, although it takes no derivatives."""
     returns_best = True
     """Whether a failure gives the lowest point seen in place of `x`."""
 
@@ -185,6 +191,18 @@ class Solver(Stateful):
     def follow(self, lead: Lead) -> None:
         """Go on from a point that the verification found, calling none of the user's functions."""
         raise NotImplementedError
+
+    def end_at(self, lead: Lead) -> None:
+        """End at the point that a regression trusts, whether or not its value is lower."""
+        self.follow(lead)
+
+    def is_misled_by_noise(self) -> bool:
+        """Whether the noise that has been measured may have stopped the steps short."""
+        return True
+
+    def incumbent(self) -> tuple[Array, float]:
+        """What a callback is shown of x and f."""
+        return self.x, self.f
 
     def pause(self) -> None:
         """Get ready for a verification: own `g`, and hold no more vectors than need be."""
