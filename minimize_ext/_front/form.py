@@ -5,61 +5,23 @@ real part followed by its imaginary part. The user's functions get views of it.
 """
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from math import isfinite, nan, prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from array_api_compat import device, is_jax_array, is_torch_array
 from scipy.optimize import OptimizeResult
 
 from .._parts.arrays import Array, NumPySpace, Space, on_device_of
-from .._run.complex_pairs import from_pairs, is_complex, library_of, to_pairs
+from .._run.complex_pairs import is_complex, library_of, to_pairs
 from .._run.returns import as_own_array, split_pair
 from .._solvers.solver import Spec
 from .functions import Functions
 from .inputs import as_number, is_foreign, start_array, start_vector
-
-
-class Leaf(NamedTuple):
-    path: str
-    """The keys that lead to it, as they are typed: ``['layer']['bias']``."""
-    shape: tuple[int, ...]
-    is_complex: bool
-    start: int
-    stop: int
-    half: Any = None
-    """Its dtype, if that has half precision. The vector never has."""
-
-
-class Items(dict[int, Any]):
-    """A list or a tuple in a tree, whose other branches are dicts."""
-
-    def __init__(self, items: Iterable[Any], kind: Any) -> None:
-        super().__init__(enumerate(items))
-        self.kind = kind
-        """Its type, or for any other of JAX's nodes its structure."""
-
-    def build(self, items: list[Any]) -> Any:
-        kind = self.kind
-        return (
-            getattr(kind, "_make", kind)(items) if isinstance(kind, type) else kind.unflatten(items)
-        )
-
-    def __repr__(self) -> str:
-        return f"{self.kind}{[*self.values()]}"
-
-
-def _opened(node: Any) -> tuple[Any, Any] | None:
-    """The items and the kind of a list, a tuple, or a class that is registered with JAX."""
-    if isinstance(node, list | tuple):
-        return node, type(node)
-    if node is None or isinstance(node, Mapping) or (jax := sys.modules.get("jax")) is None:
-        return None
-    leaves, structure = jax.tree.flatten(node)
-    return None if leaves and leaves[0] is node else (leaves, structure)
+from .trees import Leaf, filled, is_branch, leaves_of, mapped, matched
 
 
 def flatten(x0: Any, xp: Any = None) -> tuple["Form | None", Array]:
@@ -69,7 +31,7 @@ def flatten(x0: Any, xp: Any = None) -> tuple["Form | None", Array]:
 
         return flatten_module(x0)
     in_jax = getattr(xp, "__name__", "") == "jax.numpy"
-    if type(x0) is np.ndarray or not _is_branch(x0):
+    if type(x0) is np.ndarray or not is_branch(x0):
         tree, x = _flatten_array(x0, None if in_jax else xp)
         given = [x0]
     else:
@@ -86,15 +48,6 @@ def is_module(x0: Any) -> bool:
     return isinstance(x0, getattr(sys.modules.get("torch.nn"), "Module", ()))
 
 
-def _is_branch(node: Any) -> bool:
-    """A list of numbers or of NumPy's arrays is one array, as in SciPy."""
-    if not isinstance(node, list | tuple):
-        return isinstance(node, Mapping) or _opened(node) is not None
-    if {*map(type, node)} <= {float, int}:
-        return False
-    return any(_is_branch(item) or (is_foreign(item) and item.ndim) for item in node)
-
-
 def _flatten_array(x0: Any, xp: Any) -> tuple[Leaf | None, Array]:
     x = x0 if type(x0) is np.ndarray else start_array(x0)
     if x.ndim < 2 and not is_complex(x):
@@ -102,15 +55,6 @@ def _flatten_array(x0: Any, xp: Any) -> tuple[Leaf | None, Array]:
     x = start_array(x)
     with on_device_of(x):
         return _leaf("", x, 0), start_vector(_entries(x), xp)
-
-
-def _mapped(visit: Callable[[Any, str], Leaf], node: Any, path: str) -> Any:
-    if isinstance(node, Mapping):
-        return {key: _mapped(visit, item, f"{path}[{key!r}]") for key, item in node.items()}
-    if _is_branch(node) and (opened := _opened(node)):
-        items, kind = opened
-        return Items((_mapped(visit, item, f"{path}[{k}]") for k, item in enumerate(items)), kind)
-    return visit(node, path)
 
 
 def _flatten_tree(x0: Any, xp: Any) -> tuple[Any, Array, list[Any]]:
@@ -135,7 +79,7 @@ def _flatten_tree(x0: Any, xp: Any) -> tuple[Any, Array, list[Any]]:
         size = leaf.stop
         return leaf
 
-    tree = _mapped(visit, x0, "")
+    tree = mapped(visit, x0, "")
     foreign = [array for array in arrays if is_foreign(array)]
     if len({(library_of(array), str(device(array))) for array in foreign}) > 1:
         raise TypeError("The arrays in `x0` must all be of one library, and on one device.")
@@ -158,12 +102,6 @@ def _entries(array: Any) -> Array:
     return to_pairs(flat) if is_complex(flat) else flat
 
 
-def _leaves(tree: Any) -> list[Leaf]:
-    if isinstance(tree, Leaf):
-        return [tree]
-    return [leaf for branch in tree.values() for leaf in _leaves(branch)]
-
-
 class Form:
     """Converts between the solver's vector and the user's form. It pickles, for `workers`.
 
@@ -173,7 +111,7 @@ class Form:
     has_autodiff = False
 
     def __init__(self, tree: Leaf | dict[Any, Any]) -> None:
-        self.tree, self.leaves = tree, _leaves(tree)
+        self.tree, self.leaves = tree, leaves_of(tree)
         self.sizes = [leaf.stop - leaf.start for leaf in self.leaves]
         halves = {str(leaf.half) for leaf in self.leaves if leaf.half is not None}
         self.rounding = max(
@@ -202,13 +140,11 @@ class Form:
             pieces = x.unsafe_split_with_sizes(self.sizes, -1)
         else:
             pieces = [x[..., leaf.start : leaf.stop] for leaf in self.leaves]
-        return _filled(self.tree, iter(pieces))
+        return filled(self.tree, iter(pieces))
 
     def pack(self, value: Any, x: Any, source: str) -> Array:
         """What `source` returned at `x`, in the user's form, as a vector."""
-        parts = [
-            _packed(leaf, item, x, source) for leaf, item in _matched(self.tree, value, source)
-        ]
+        parts = [_packed(leaf, item, x, source) for leaf, item in matched(self.tree, value, source)]
         return parts[0] if len(parts) == 1 else library_of(x).concat(parts)
 
     def check_options(self, options: Mapping[str, Any]) -> None:
@@ -272,49 +208,6 @@ def _prints(tree: Any) -> bool:
 class _ResultWithAnyKeys(OptimizeResult):
     def __repr__(self) -> str:
         return repr(OptimizeResult({k: v if _prints(v) else str(v) for k, v in self.items()}))
-
-
-def _filled(tree: Any, pieces: Iterator[Any]) -> Any:
-    if type(tree) is dict:
-        return {key: _filled(branch, pieces) for key, branch in tree.items()}
-    if type(tree) is Items:
-        return tree.build([_filled(branch, pieces) for branch in tree.values()])
-    piece = next(pieces)
-    if tree.is_complex:
-        if is_complex(piece):
-            raise ValueError("Complex steps ('cs') need real variables. Use '3-point'.")
-        piece = from_pairs(piece)
-    if tree.half is not None:
-        piece = library_of(piece).astype(piece, tree.half)
-    shape = (*piece.shape[:-1], *tree.shape)
-    if type(piece) is np.ndarray and not shape:
-        return piece[0]
-    if hasattr(piece, "reshape"):  # far quicker than finding the library
-        return piece.reshape(shape)
-    return library_of(piece).reshape(piece, shape)
-
-
-def _matched(tree: Any, value: Any, source: str, path: str = "") -> Iterator[tuple[Leaf, Any]]:
-    """Each leaf with its part of `value`."""
-    if value is None and not path:
-        raise TypeError(f"{source} returned None. Is a `return` missing?")
-    if type(tree) is Leaf:
-        if value is None or isinstance(value, Mapping):
-            found = "None" if value is None else "a dict"
-            raise TypeError(f"{source} returned {found} for x{path}, which needs numbers.")
-        yield tree, value
-        return
-    if type(tree) is Items and (opened := _opened(value)):
-        value = dict(enumerate(opened[0]))
-    if not isinstance(value, Mapping) or value.keys() != tree.keys():
-        found = f"the keys {list(value)}" if isinstance(value, Mapping) else type(value).__name__
-        wanted = "a dict with the keys" if type(tree) is dict else "a list with the indices"
-        raise ValueError(
-            f"{source} must return the form of x: for x{path}, {wanted} {list(tree)}. "
-            f"It returned {found}."
-        )
-    for key, branch in tree.items():
-        yield from _matched(branch, value[key], source, f"{path}[{key!r}]")
 
 
 def _packed(leaf: Leaf, value: Any, x: Any, source: str) -> Array:

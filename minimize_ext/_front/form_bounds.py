@@ -13,8 +13,9 @@ from .._parts import checks
 from .._parts.arrays import to_numpy
 from .._parts.checks import unmasked
 from .._run.complex_pairs import to_pairs
-from .form import Form, Leaf
+from .form import Form
 from .inputs import is_foreign
+from .trees import Leaf
 
 
 def flat_bounds(form: Form | None, bounds: Any) -> Any:

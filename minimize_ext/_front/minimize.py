@@ -1,7 +1,7 @@
 """`minimize`, for those who want their arrays and difference schemes to reach the method."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import scipy.optimize
 from scipy.optimize import OptimizeResult
@@ -41,7 +41,7 @@ def minimize(
     `method` is one of this package's methods, or its name in either package's spelling. The
     default is `slsqp` with constraints, or `trust_constr` if there are also over 300 variables;
     `lbfgsb` with bounds; and otherwise `bfgs`. A default method calls `callback` with one argument
-    and ignores what it returns. Any other method is handed to SciPy.
+    and ignores what it returns. A `method` of your own, as a callable, is handed to SciPy.
     """
     if method is None:
         constraints = each_constraint(constraints)
@@ -49,7 +49,7 @@ def minimize(
         if method is slsqp and _is_large(x0, options or {}):
             method, callback = trust_constr, None if callback is None else plain(callback)
     elif isinstance(method, str):
-        method = find_method(method) or _scipy_only(method)
+        method = find_method(method) or _refuse_unknown(method)
     inputs = {"jac": jac, "hess": hess, "hessp": hessp, "bounds": bounds}
     inputs |= {"constraints": constraints, "callback": callback, "tol": tol}
     if isinstance(method, Method):
@@ -69,14 +69,10 @@ def _is_large(x0: Any, options: Mapping[str, Any]) -> bool:
     return own.isdisjoint(options)
 
 
-def _scipy_only(name: str) -> str:
-    """`name`, if SciPy has such a method. Otherwise an error that suggests what was meant."""
-    import difflib  # only a mistake or a slow method pays for the import
+def _refuse_unknown(name: str) -> NoReturn:
+    import difflib  # only a mistake pays for the import
 
-    try:
-        scipy.optimize.show_options("minimize", name, disp=False)
-    except ValueError:
-        close = difflib.get_close_matches(name.lower(), [method.__name__ for method in METHODS], 1)
-        hint = f" Did you mean {close[0]!r}?" if close else ""
-        raise ValueError(f"Unknown solver {name!r}.{hint}") from None
-    return name
+    close = difflib.get_close_matches(name.lower(), [method.__name__ for method in METHODS], 1)
+    raise ValueError(
+        f"Unknown solver {name!r}." + (f" Did you mean {close[0]!r}?" if close else "")
+    )

@@ -33,8 +33,7 @@ def replace_scipy() -> Iterator[None]:
 
     It covers `scipy.optimize.minimize` and `minimize_scalar`, and the older `fmin`, every
     `fmin_*`, `fminbound`, `brent` and `golden`, however and whenever they were imported. So it
-    reaches libraries that call SciPy for you. Methods that this package lacks, and methods given as
-    callables, run as before.
+    reaches libraries that call SciPy for you. Methods given as callables run as before.
 
     It holds for all threads of this process, may be nested, and restores SciPy when the last
     block ends.

@@ -206,7 +206,7 @@ def _refuse_unusable(spec: Spec, box: Box | None, constraints: Any) -> None:
         raise ValueError(f"Method {name} cannot handle bounds. Use `lbfgsb` or `tnc`, which can.")
     if constraints and not spec.constraints:
         raise ValueError(
-            f"Method {name} cannot handle constraints. Use `slsqp` or `cobyla`, which can."
+            f"Method {name} cannot handle constraints. Use `slsqp` or `cobyqa`, which can."
         )
 
 
