@@ -35,7 +35,8 @@ class KrylovSystem(NewtonSystem):
         product: Callable[[np.ndarray], np.ndarray],
     ) -> None:
         n, movable, curvature = frame.jacobian.matrix.shape[1], frame.movable, frame.curvature
-        self._scattered = scattered(NumPySpace(curvature)) * movable / np.sqrt(curvature)
+        pattern = np.asarray(scattered(NumPySpace(curvature)))
+        self._scattered: np.ndarray = pattern * movable / np.sqrt(curvature)
         probe = self._scattered[:n]
         mean = abs(probe @ product(probe)) / (curvature[:n] @ (probe * probe))
         guess = curvature[:n] * (mean if _LEAST_GUESS < mean < inf else _LEAST_GUESS)

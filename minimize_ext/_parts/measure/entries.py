@@ -33,7 +33,7 @@ class _Sets:
         classes = np.frexp(lengths)[1]  # within a class, padding less than doubles a set
         for size in np.unique(classes):
             sets = np.flatnonzero(classes == size)
-            ranks = np.arange(max(lengths[sets].max(), 1))[:, None]
+            ranks = np.arange(int(lengths[sets].max(initial=1)))[:, None]
             table = members[np.where(ranks < lengths[sets], starts[sets] + ranks, padding)]
             self.tables.append((placed(space, table.ravel()), table.shape))
         self.positions = placed(space, classes.argsort(stable=True).argsort())
