@@ -168,3 +168,9 @@ def test_folding_is_smooth_and_covers_the_box():
     assert_allclose(x.min(axis=0), [0, 0, -6, -6, 2], atol=1e-5)
     assert_allclose(x.max(axis=0), [1, 6, 1, 6, 2], atol=1e-5)
     assert abs(np.diff(x, 2, axis=0)).max() < 2e-5
+
+
+@pytest.mark.parametrize("value", [np.inf, np.nan])
+@pytest.mark.parametrize("limit", [{"maxfev": 20}, {"maxtime": 0}])
+def test_a_limit_before_any_finite_value_is_a_failure(value, limit):
+    assert not cmaes(lambda x: value, [1, 2], **limit).success

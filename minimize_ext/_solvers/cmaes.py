@@ -175,7 +175,7 @@ class CMAES(DirectSearch):
 
     @property
     def is_verified(self) -> bool:
-        return self.f >= self.verified_f
+        return self.verified_f < inf and self.f >= self.verified_f
 
     def start(self, x0: Array) -> None:
         space = self.space
