@@ -174,3 +174,19 @@ def test_folding_is_smooth_and_covers_the_box():
 @pytest.mark.parametrize("limit", [{"maxfev": 20}, {"maxtime": 0}])
 def test_a_limit_before_any_finite_value_is_a_failure(value, limit):
     assert not cmaes(lambda x: value, [1, 2], **limit).success
+
+
+def test_the_default_limit_binds_every_call_on_a_sampled_plateau(monkeypatch):
+    def run():
+        rng = np.random.default_rng(1)
+
+        def fun(x):
+            return rng.binomial(20, 1 - 0.9 * np.exp(-((x - 1) ** 2).sum(-1))) / 20
+
+        return cmaes(fun, np.zeros(2), vectorized=True)
+
+    limit = run().nfev - 5  # within the last verification
+    monkeypatch.setattr("minimize_ext._solvers.cmaes._most_calls", lambda n, popsize: limit)
+    result = run()
+    assert result.nfev <= limit
+    assert_allclose(result.x, 1, atol=0.3)

@@ -23,7 +23,7 @@ from .._parts.report import BUSY, ITERATED, Lead, Report
 from .._parts.state import stored
 from .._parts.stop import Cause, Stop, converged, drowned, is_unbounded
 from .._parts.tolerances import DEFAULT, Tolerances
-from .direct_search import DirectSearch
+from .direct_search import CALLS_PER_VARIABLE, DirectSearch
 from .polish import Polish
 from .solver import Options, Pace, Spec
 
@@ -57,6 +57,11 @@ _AXIS_REACHES = 8.0, 1.0, 0.25
 _RESTART_SHARE = 1e-4
 _LOCAL = "The point is a local minimum."
 _NO_CLAIM = "It is the lowest that the search found, but need not be the global minimum."
+
+
+def _most_calls(n: int, popsize: int) -> float:
+    """The limit on a run that was given none, so that an f that creeps cannot hold it for ever."""
+    return int(CALLS_PER_VARIABLE * n * (10 + sqrt(n * popsize)))
 
 
 @dataclass(slots=True, kw_only=True)
@@ -162,16 +167,24 @@ class CMAES(DirectSearch):
         self.widths = space.full(n, inf) if self.box is None else self.box.upper - self.box.lower
         self._folding: Folding | None = None
         self._clock: tuple[float, int] | None = None
-        self._most_calls = inf
+        self._most_calls, self._limits_calls = inf, False
+
+    @classmethod
+    def default_limits(
+        cls, n: int, maxiter: float | None, maxfev: float | None
+    ) -> tuple[float, float]:
+        calls = _most_calls(n, default_popsize(n)) if maxiter is None else inf
+        return inf if maxiter is None else maxiter, calls if maxfev is None else maxfev
 
     def limits(self, maxiter: float | None, maxfev: float | None) -> tuple[float, float]:
-        if maxiter is None:  # a function that creeps downwards must not hold a run for ever
-            self._most_calls = 1000 * self.space.n * (10 + sqrt(self.space.n * self.popsize))
+        self._limits_calls = maxfev is not None and maxfev < inf
+        if maxiter is None and maxfev is None:
+            self._most_calls = _most_calls(self.space.n, self.popsize)
         return inf if maxiter is None else maxiter, inf if maxfev is None else maxfev
 
     @property
     def has_budget(self) -> bool:
-        return self.objective.maxfev < inf or self.objective.deadline < inf
+        return self._limits_calls or self.objective.deadline < inf
 
     @property
     def is_verified(self) -> bool:
@@ -195,8 +208,9 @@ class CMAES(DirectSearch):
         self.begin_run(x, f)
 
     def step(self) -> Report:
-        if self.objective.nfev > self._most_calls and not self.has_budget:
-            raise Stop(Cause.EVALUATIONS)
+        objective = self.objective
+        if objective.maxfev == objective.deadline == inf:  # `limits` is not told of `maxtime`
+            objective.maxfev = self._most_calls  # which then binds the verification too
         return _PHASES[self.phase](self)
 
     def evolve(self) -> Report:
