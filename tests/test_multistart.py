@@ -208,3 +208,17 @@ def test_an_ample_budget_changes_nothing():
     free, ample = (multistart(himmelblau, BOX, 8, budget=budget) for budget in (None, 10**6))
     assert_array_equal(free.xl, ample.xl)
     assert (free.nfev, free.message) == (ample.nfev, ample.message)
+
+
+@pytest.mark.parametrize("limit", [{"budget": 10**4}, {"options": {"maxtime": 5}}])
+def test_cmaes_spends_no_share_of_a_limit_on_restarts(limit):
+    free, limited = (multistart(himmelblau, BOX, 3, "cmaes", **given) for given in ({}, limit))
+    assert_array_equal(free.xl, limited.xl)
+    assert (free.nfev, free.message) == (limited.nfev, limited.message)
+
+
+def test_a_budget_does_not_lift_a_methods_own_limit(monkeypatch):
+    monkeypatch.setattr("minimize_ext._solvers.direct_search.CALLS_PER_VARIABLE", 10)
+    free, ample = (multistart(himmelblau, BOX, 2, "nelder_mead", budget=b) for b in (None, 5000))
+    assert not free.success
+    assert ample.nfev == free.nfev

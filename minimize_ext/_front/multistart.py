@@ -22,6 +22,7 @@ from .batch import minimize_batch
 from .inputs import each_constraint, start_vector
 from .method import Method
 from .methods import find_method
+from .options import all_options
 from .starts import LocalSearch, Score, draw_candidates, limited, search_box
 
 _COUNTERS = ("nfev", "njev", "nhev")
@@ -101,6 +102,8 @@ def multistart(
     method = (find_method(method) or method) if isinstance(method, str) else method
     if budget < inf and not (method is None or isinstance(method, Method)):
         raise ValueError("`budget` needs one of this package's methods, which keep to `maxfev`.")
+    if isinstance(method, Method):
+        options = _local_options(method, space.n, options, budget)
     residuals = isinstance(method, Method) and method.spec.residuals
     score = Score(fun, args, jac is True, residuals, vectorized)
     arguments = {"fun": fun, "args": args, "method": method, "jac": jac, "bounds": bounds}
@@ -147,6 +150,20 @@ def multistart(
     if show:
         print(result.message)
     return result
+
+
+def _local_options(
+    method: Method, n: int, options: dict[str, Any], budget: float
+) -> dict[str, Any]:
+    """`options`, such that a share of the whole search's limits can only shorten a local one."""
+    if any(options.get(name) is not None for name in ("maxfev", method.spec.evaluations_option)):
+        return options
+    if "restarts" in all_options(method.solver):  # which would spend all of the share
+        options = {"restarts": False} | options
+    if budget < inf:  # the share takes the place of the default limit, and must not exceed it
+        maxiter = checks.count("maxiter", options.get("maxiter"))
+        options = options | {"maxfev": method.solver.default_limits(n, maxiter, None)[1]}
+    return options
 
 
 def _in_waves(

@@ -69,12 +69,14 @@ class CMAESOptions(Options):
     sigma0: Any = None
     popsize: int | None = None
     diagonal: bool | None = None
+    restarts: bool = True
     ftol: float | None = None
     rng: Any = None
 
     def __post_init__(self) -> None:
         self.popsize = checks.count("popsize", self.popsize, 2, 1e7)
         self.diagonal = checks.switch("diagonal", self.diagonal)
+        self.restarts = checks.switch("restarts", self.restarts)
         self.ftol = checks.number("ftol", self.ftol, 0)
         self.rng = checks.converted("rng", self.rng, np.random.default_rng)
 
@@ -104,6 +106,8 @@ class CMAES(DirectSearch):
     diagonal : bool, optional
         Whether to learn no correlations, so that time and memory grow only as n. That is the
         default beyond 100 variables.
+    restarts : bool
+        Whether to spend `maxfev` or `maxtime` on restarts. Otherwise they only limit a single run.
     ftol : float, optional
         A gain that is too small to go on for. The default test is free of units.
     rng : int or numpy.random.Generator, optional
@@ -165,6 +169,7 @@ class CMAES(DirectSearch):
         self.gaussian, self.progress = Gaussian(space, diagonal), Progress()
         self.restarts, self.local = Restarts(n, self.popsize), Polish(problem)
         self.widths = space.full(n, inf) if self.box is None else self.box.upper - self.box.lower
+        self._may_restart = bool(options.restarts)
         self._folding: Folding | None = None
         self._clock: tuple[float, int] | None = None
         self._most_calls, self._limits_calls = inf, False
@@ -184,7 +189,7 @@ class CMAES(DirectSearch):
 
     @property
     def has_budget(self) -> bool:
-        return self._limits_calls or self.objective.deadline < inf
+        return self._may_restart and (self._limits_calls or self.objective.deadline < inf)
 
     @property
     def is_verified(self) -> bool:
@@ -208,10 +213,16 @@ class CMAES(DirectSearch):
         self.begin_run(x, f)
 
     def step(self) -> Report:
-        objective = self.objective
-        if objective.maxfev == objective.deadline == inf:  # `limits` is not told of `maxtime`
-            objective.maxfev = self._most_calls  # which then binds the verification too
+        self.impose_default_limit()
         return _PHASES[self.phase](self)
+
+    def pause(self) -> None:
+        self.impose_default_limit()
+
+    def impose_default_limit(self) -> None:
+        """`limits` cannot, as it is not told whether there is a `maxtime`."""
+        if self.objective.maxfev == self.objective.deadline == inf:
+            self.objective.maxfev = self._most_calls
 
     def evolve(self) -> Report:
         """One generation."""
