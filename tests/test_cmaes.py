@@ -190,3 +190,15 @@ def test_the_default_limit_binds_every_call_on_a_sampled_plateau(monkeypatch):
     result = run()
     assert result.nfev <= limit
     assert_allclose(result.x, 1, atol=0.3)
+
+
+def test_a_budget_goes_to_looking_for_a_small_domain():
+    def fun(x):
+        return np.where((x < 1).any(-1), np.nan, ((x - 1.5) ** 2).sum(-1))
+
+    given = {"bounds": [(-2, 2)], "vectorized": True}
+    assert "NaN" in cmaes(fun, np.zeros(5), **given).message
+    short = cmaes(fun, np.zeros(5), maxfev=90, **given)
+    assert "not finite at any point" in short.message
+    for resume in (None, short):
+        assert_allclose(cmaes(fun, np.zeros(5), maxfev=3000, resume=resume, **given).x, 1.5)

@@ -35,6 +35,8 @@ _OF_WIDTH, _WIDEST = 0.2, 1e6
 _MOST_OF_WIDTH = 0.15
 # Where f is not finite at x0, so many generations look for a point where it is.
 _FIRST_TRIES = 8
+# With a budget they go on, in so many ever wider rounds, and then from the narrowest again.
+_FIRST_ROUNDS = 8
 # A run has settled once its values agree to this share of their scale, or its points to that.
 _SETTLED_F, _SETTLED_X = 1e-12, 1e-11
 # A run is given up if it is behind the best by so many times its recent gains, or a polish by that.
@@ -56,6 +58,7 @@ _AXIS_REACHES = 8.0, 1.0, 0.25
 # To show that a point is the end, a run starts there again with this share of the sizes.
 _RESTART_SHARE = 1e-4
 _LOCAL = "The point is a local minimum."
+_NO_DOMAIN = "`fun` was not finite at any point that was tried."
 _NO_CLAIM = "It is the lowest that the search found, but need not be the global minimum."
 
 
@@ -196,21 +199,25 @@ class CMAES(DirectSearch):
         return self.verified_f < inf and self.f >= self.verified_f
 
     def start(self, x0: Array) -> None:
-        space = self.space
         self.x, self.f = x0, self.objective.value(x0)
         x, f = x0, self.f if self.f < inf else inf
         self.origin, self.first_spreads, self._folding = x0, self._first_spreads(x0, f), None
-        for position in range(_FIRST_TRIES):
-            if f < inf:
-                break
-            offsets = normals(space, self.seed, position, self.popsize) * self.first_spreads
-            points = self.fold(self.unfold(x0) + offsets * (position + 1))
-            order, values = self.ranked(points)
-            x, f = self.best_of(points, order), space.floats(values[0])[0]
+        while f == inf and (self.draws < _FIRST_TRIES or self.has_budget):
+            x, f = self.look_for_domain()
         self.require_finite(f)
-        self.x, self.f, self.first_f, self.draws = x, f, f, _FIRST_TRIES
+        self.x, self.f, self.first_f, self.draws = x, f, f, max(self.draws, _FIRST_TRIES)
         self.gaussian.begin(self.unfold(x), self.first_spreads, self.popsize)
         self.begin_run(x, f)
+
+    def look_for_domain(self) -> tuple[Array, float]:
+        """The best of a generation about x0. Each round of tries is twice as wide as the last."""
+        rounds, tries = divmod(self.draws, _FIRST_TRIES)
+        spreads = self.first_spreads * ((tries + 1) * 2 ** (rounds % _FIRST_ROUNDS))
+        offsets = normals(self.space, self.seed, self.draws, self.popsize) * spreads
+        points = self.fold(self.unfold(self.origin) + offsets)
+        order, values = self.ranked(points)
+        self.draws += 1
+        return self.best_of(points, order), self.space.floats(values[0])[0]
 
     def step(self) -> Report:
         self.impose_default_limit()
@@ -480,7 +487,10 @@ class CMAES(DirectSearch):
 
     def finish(self, stop: Stop) -> Stop:
         self.returns_best = not self.jitter
-        if stop.cause in (Cause.EVALUATIONS, Cause.TIME) and self.is_verified:
+        spent = stop.cause in (Cause.EVALUATIONS, Cause.TIME)
+        if spent and self.draws and not isfinite(self.f):
+            return Stop(stop.cause, f"{stop.message} {_NO_DOMAIN}")
+        if spent and self.is_verified:
             stop = Stop(Cause.CONVERGED, f"{self.success().message} The budget has been spent.")
         if stop.cause is Cause.CONVERGED and self.is_verified:
             return Stop(stop.cause, f"{stop.message} {_NO_CLAIM}")
