@@ -202,3 +202,35 @@ def test_a_budget_goes_to_looking_for_a_small_domain():
     assert "not finite at any point" in short.message
     for resume in (None, short):
         assert_allclose(cmaes(fun, np.zeros(5), maxfev=3000, resume=resume, **given).x, 1.5)
+
+
+def test_random_nan_does_not_hide_the_noise():
+    rng = np.random.default_rng(0)
+
+    def fun(x):
+        noisy = ((x - 1) ** 2).sum(-1) + 0.1 * rng.normal(size=len(x))
+        return np.where(rng.random(len(x)) < 0.1, np.nan, noisy)
+
+    result = cmaes(fun, np.zeros(3), vectorized=True)
+    assert result.success
+    assert "noise" in result.message
+    assert ((result.x - 1) ** 2).sum() < 0.01
+
+
+@pytest.mark.parametrize("seed", [2, 5, 7, 14])
+def test_a_rare_low_outlier_is_not_taken_for_the_minimum(seed):
+    rng = np.random.default_rng(seed)
+
+    def fun(x):
+        return (x - 1) ** 2 @ [1, 2, 3, 4] - 5 * (rng.random(len(x)) < 0.02)
+
+    result = cmaes(fun, np.zeros(4), vectorized=True)
+    assert result.success
+    assert_allclose(result.x, 1, atol=1e-3)
+    assert abs(result.fun) < 1e-5
+
+
+def test_the_axes_are_searched_under_noise_too():
+    (fun, shift), rng = landscape(5, 0), np.random.default_rng(0)
+    result = search(lambda x: fun(x) + 0.1 * rng.normal(size=len(x)), 5, maxfev=5000)
+    assert_allclose(result.x, shift, atol=0.05)

@@ -15,7 +15,7 @@ from .._parts.evolution.axis_search import search_axis
 from .._parts.evolution.folding import Folding
 from .._parts.evolution.gaussian import Gaussian, default_popsize
 from .._parts.evolution.normals import normals
-from .._parts.evolution.probes import is_one_valley, repeat
+from .._parts.evolution.probes import confirmed, is_one_valley, repeat
 from .._parts.evolution.progress import Progress
 from .._parts.evolution.restarts import Restarts
 from .._parts.problem import Problem
@@ -53,6 +53,8 @@ _DROWNED = 2.5
 _MOST_DOUBLINGS = 3
 # Under noise, a value is clearly lower or higher than another by so many deviations.
 _SIGNIFICANT = 3.0
+# Even the luckiest of a run's values is not so many deviations low, unless it is an outlier.
+_OUTLYING = 6.0
 # Searches along the axes take turns at reaching so many first spreads to either side.
 _AXIS_REACHES = 8.0, 1.0, 0.25
 # To show that a point is the end, a run starts there again with this share of the sizes.
@@ -153,6 +155,11 @@ class CMAES(DirectSearch):
     doublings: int = stored("doublings", 0)
     verified_f: float = stored("verified_f", inf)
     """The value down to which the last verification holds."""
+    sure_x: Array = stored("sure_x")
+    sure_f: float = stored("sure_f", inf)
+    """The last best value that further calls at its point have borne out."""
+    has_outliers: bool = stored("has_outliers", False)
+    """Whether one was not borne out. From then on, every gain is confirmed before it is taken."""
     axis: int = stored("axis", 0)
     scans: int = stored("scans", 0)
     scan_due: bool = stored("scan_due", True)
@@ -225,6 +232,8 @@ class CMAES(DirectSearch):
 
     def pause(self) -> None:
         self.impose_default_limit()
+        if self.jitter and not self.objective.scales.noise:  # which a single NaN hides from others
+            self.objective.scales.note_noise(self.jitter, self.f, True)
 
     def impose_default_limit(self) -> None:
         """`limits` cannot, as it is not told whether there is a `maxtime`."""
@@ -243,6 +252,8 @@ class CMAES(DirectSearch):
         low, *quartiles, high = space.floats(*(values[rank] for rank in ranks))
         if low == -inf:
             raise Stop(Cause.UNBOUNDED)
+        if self.has_outliers and low < self.run_f and not self.jitter:
+            low = self.confirmed(self.best_of(points, order), low)
         self.draws += 1
         self.progress.record(low, quartiles)
         if low < self.run_f and not self.jitter:
@@ -311,6 +322,8 @@ class CMAES(DirectSearch):
         if not smooth and isfinite(f) and (jitter or self.verified_f == inf):
             f, variance = repeat(self.problem, centre, f, 3 if jitter else 1)
             self.jitter = sqrt((variance + jitter * jitter) / 2 if jitter else variance)
+        if self.has_outliers and -inf < f < self.run_f:
+            f = self.confirmed(centre, f)
 
         self.draws, self.probed_at = self.draws + 1, self.progress.count
         self.rugged, self.contracted = self.rugged or not smooth, share <= _CONTRACTED
@@ -343,6 +356,9 @@ class CMAES(DirectSearch):
         size, first_size = space.floats(space.max_abs(self.run_x), space.max_abs(first))
         if is_unbounded(self.run_f, self.first_f, size, first_size, space.huge):
             raise Stop(Cause.UNBOUNDED)
+
+    def confirmed(self, x: Array, f: float) -> float:
+        return confirmed(self.problem, x, f, _OUTLYING * self.jitter + self.negligible(f))
 
     def take(self, x: Array, f: float) -> None:
         self.run_x, self.run_f = x, f
@@ -394,6 +410,12 @@ class CMAES(DirectSearch):
         """Have a new best point verified, and then go on as the budget allows."""
         self.phase = "end_run"
         if not self.is_verified:
+            if (f := self.confirmed(self.x, self.f)) > self.f:
+                self.discard_outlier(f)
+                if not self.is_verified:
+                    self.evolve_at_best(_RESTART_SHARE)
+                return BUSY
+            self.sure_x, self.sure_f = self.x, self.f
             left = abs(self.f)  # where f heads for zero, all of it may be
             return Report(False, True, self.x, self.f, None, left, left)
         if self.is_scan_due():
@@ -404,8 +426,13 @@ class CMAES(DirectSearch):
             raise self.success()
         return BUSY
 
+    def discard_outlier(self, f: float) -> None:
+        """Return to the best point that is known, now that the value at `x` proves to be `f`."""
+        self.x, self.f = (self.x, f) if f < self.sure_f else (self.sure_x, self.sure_f)
+        self.has_outliers = True
+
     def is_scan_due(self) -> bool:
-        return self.scan_due and not self.jitter and (self.rugged or self.has_budget)
+        return self.scan_due and (self.has_budget or (self.rugged and not self.jitter))
 
     def scan(self) -> Report:
         """Search one axis from end to end, which finds a separable function's global minimum."""
@@ -421,8 +448,11 @@ class CMAES(DirectSearch):
         reach = self.first_spreads * _AXIS_REACHES[self.scans % len(_AXIS_REACHES)]
         here, low, high = space.floats(x[i], self.inside(x - reach)[i], self.inside(x + reach)[i])
         place, f = search_axis(values_at, (here, self.f), (low, high), self.generator().random())
-        if f < self.verified_f:
-            self.take(space.copy(moved(np.array([place]))[0, :]), f)
+        found, clear = space.copy(moved(np.array([place]))[0, :]), _SIGNIFICANT * self.jitter
+        if self.has_outliers and f < self.f:
+            f = self.confirmed(found, f)
+        if f < min(self.f - clear, self.verified_f):
+            self.take(found, f)
         self.axis, self.draws = i + 1, self.draws + 1
         if self.axis == space.n:
             self.scans, self.scan_due = self.scans + 1, not self.is_verified
@@ -459,6 +489,11 @@ class CMAES(DirectSearch):
         return self.jitter > 0  # otherwise f is rugged, and its lowest value is real
 
     def escape(self, negligible: float, stalled: bool) -> bool:
+        if self.jitter:  # the verification's few calls overlook more than a population does
+            negligible = min(negligible, _SIGNIFICANT * self.jitter)
+        gained = self.f < self.sure_f - negligible  # by the verification's last step
+        if gained and (f := self.confirmed(self.x, self.f)) > self.f:
+            self.discard_outlier(f)
         self.verified_f, self.phase = self.f - negligible, "end_run"
         return self.is_scan_due() or self.has_budget
 
@@ -486,7 +521,7 @@ class CMAES(DirectSearch):
         return drowned(self.jitter) if self.jitter else converged(_LOCAL)
 
     def finish(self, stop: Stop) -> Stop:
-        self.returns_best = not self.jitter
+        self.returns_best = not (self.jitter or self.has_outliers)
         spent = stop.cause in (Cause.EVALUATIONS, Cause.TIME)
         if spent and self.draws and not isfinite(self.f):
             return Stop(stop.cause, f"{stop.message} {_NO_DOMAIN}")

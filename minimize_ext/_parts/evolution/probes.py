@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from math import inf, sqrt
-from statistics import fmean, variance
+from statistics import fmean, median_high, variance
 
 import numpy as np
 
@@ -15,6 +15,8 @@ _ALIKE = 2.0
 _CLEAR, _NEAR = 30.0, 0.3
 # Values that differ by more than so many roundings are random.
 _ROUNDINGS = 1e3
+# The fewest calls that outvote one outlier, whether it is high or low.
+_VOTES = 3
 
 
 def is_one_valley(problem: Problem, at: Callable[[Array], Array], f: float, offsets: Array) -> bool:
@@ -39,9 +41,23 @@ def is_one_valley(problem: Problem, at: Callable[[Array], Array], f: float, offs
 
 def repeat(problem: Problem, x: Array, f: float, calls: int) -> tuple[float, float]:
     """The mean and the variance of `f` and so many more values at `x`."""
-    space, objective = problem.space, problem.objective
-    found = space.to_host(objective.values(space.stack([x] * calls)))
-    values = [f, *found[np.isfinite(found)].tolist()]
-    if max(values) - min(values) <= _ROUNDINGS * objective.precision * abs(f):
+    values = [f, *_finite_values(problem, x, calls)]
+    if max(values) - min(values) <= _rounding(problem, f):
         return f, 0.0
     return fmean(values), variance(values)
+
+
+def confirmed(problem: Problem, x: Array, f: float, scatter: float) -> float:
+    """`f`, unless most new values at `x` are higher by more than `scatter`: then their median."""
+    usual = median_high(_finite_values(problem, x, _VOTES) or [f])
+    return usual if usual > f + scatter + _rounding(problem, f) else f
+
+
+def _finite_values(problem: Problem, x: Array, calls: int) -> list[float]:
+    space = problem.space
+    found = space.to_host(problem.objective.values(space.stack([x] * calls)))
+    return [float(value) for value in found[np.isfinite(found)]]
+
+
+def _rounding(problem: Problem, f: float) -> float:
+    return _ROUNDINGS * problem.objective.precision * abs(f)
