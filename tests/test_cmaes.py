@@ -234,3 +234,9 @@ def test_the_axes_are_searched_under_noise_too():
     (fun, shift), rng = landscape(5, 0), np.random.default_rng(0)
     result = search(lambda x: fun(x) + 0.1 * rng.normal(size=len(x)), 5, maxfev=5000)
     assert_allclose(result.x, shift, atol=0.05)
+
+
+def test_popsize_must_be_whole():
+    assert search(rosenbrock, 2, popsize=6.0).nfev == search(rosenbrock, 2, popsize=6).nfev
+    with pytest.raises(ValueError, match="whole number"):
+        search(rosenbrock, 2, popsize=5.5)

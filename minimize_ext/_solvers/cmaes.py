@@ -79,7 +79,9 @@ class CMAESOptions(Options):
     rng: Any = None
 
     def __post_init__(self) -> None:
-        self.popsize = checks.count("popsize", self.popsize, 2, 1e7)
+        if (popsize := checks.number("popsize", self.popsize, 2, 1e7)) and popsize % 1:
+            raise ValueError(f"`popsize` must be a whole number, not {self.popsize!r}.")
+        self.popsize = checks.count("popsize", popsize)
         self.diagonal = checks.switch("diagonal", self.diagonal)
         self.restarts = checks.switch("restarts", self.restarts)
         self.ftol = checks.number("ftol", self.ftol, 0)
