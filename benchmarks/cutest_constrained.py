@@ -16,7 +16,6 @@ for the peers to solve. `trust_constr` was tuned on `wider` too, and never on `u
 
 import argparse
 import json
-import pickle
 import warnings
 from collections import Counter
 from functools import partial
@@ -182,23 +181,13 @@ def verdict_on(success, f, nearby, slack):
     return "false success" if success else "failed"
 
 
-def remembered(label, name, seed, problem):
-    """A peer's outcome is kept on disk. Clear build/peers after a change to `slsqp`."""
-    path = HERE.parent / "build" / "peers" / f"{straight_line.TAG}-{label}-{name}-{seed}"
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(pickle.dumps(outcome(PEERS[label], problem, start_of(problem, seed))))
-    return pickle.loads(path.read_bytes())
-
-
 def compare(names, seeds, verbose=False, ours=OURS):
     tallies, calls = ({label: kind() for label in PEERS | ours} for kind in (Counter, list))
     for name in names:
         problem = straight_line.load(name)
         for seed in seeds:
             x0 = start_of(problem, seed)
-            runs = {label: remembered(label, name, seed, problem) for label in PEERS}
-            runs |= {label: outcome(solve, problem, x0) for label, solve in ours.items()}
+            runs = {label: outcome(solve, problem, x0) for label, solve in (PEERS | ours).items()}
             best = min(run[0] for run in runs.values())
             for label, (f, nearby, success, nfev, message) in runs.items():
                 slack = ACCURACY * max(abs(f), min(abs(problem.fun(x0) - f), 1.0), 1e-6)

@@ -16,7 +16,7 @@ import scipy.optimize
 from minimize_ext import cmaes
 from minimize_ext.problems import ellipse, rastrigin
 
-from .harness import kept_on_disk, processor_time_per_call, report
+from .harness import processor_time_per_call, report
 
 MULTIMODAL = 3, 4, *range(15, 25)
 UNIMODAL = 7, 8, 10, 13
@@ -79,13 +79,7 @@ def bbob(solvers, instances, functions):
     print(f"{'BBOB function':14}", *(f"{name:>10}" for name in solvers))
     rows = {}
     for function in functions:
-        gaps = [
-            [
-                (bbob_gap if name == "cmaes" else kept_on_disk(bbob_gap))(name, function, instance)
-                for instance in instances
-            ]
-            for name in solvers
-        ]
+        gaps = [[bbob_gap(name, function, instance) for instance in instances] for name in solvers]
         rows[function] = (np.array(gaps)[..., None] <= TARGETS).mean(axis=(1, 2))
         print(f"{function:<14}", *(f"{share:10.2f}" for share in rows[function]), flush=True)
     for label, group in ("multimodal", MULTIMODAL), ("all", functions):

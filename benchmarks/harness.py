@@ -1,10 +1,8 @@
 """Timing beside a peer, and tables of ratios against their targets."""
 
 import gc
-import pickle
 import time
 import tracemalloc
-from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -117,17 +115,3 @@ def report(case, times, at_least=None, aim=None):
 
 def geometric_mean(values):
     return float(np.exp(np.mean(np.log(values))))
-
-
-def kept_on_disk(run):
-    """For a peer's seeded run, which is the same every time. Delete build/peers to run it anew."""
-
-    def kept(*key):
-        name = "-".join(map(str, (run.__name__, *key)))
-        path = Path(__file__).parents[1] / "build" / "peers" / name
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(pickle.dumps(run(*key)))
-        return pickle.loads(path.read_bytes())
-
-    return kept

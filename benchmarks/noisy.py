@@ -5,6 +5,11 @@
 The problems are Moré, Garbow and Hillstrom's, with `--calls` calls for each variable. A run is
 scored by the share of the first gap that the true function has left at the point it returns: solved
 below 1e-4, and a false success above 1e-2. `cobyqa` was tuned on seeds below 100.
+
+Py-BOBYQA is told of the noise. "pycma" is not, and "pycma-noise" has pycma's `NoiseHandler`. Both
+return their mean. pycma gives no verdict, so none is scored. It looks at its limit only between
+generations, and so gets a few calls more. A peer's run that raises is listed, and counts as
+unsolved.
 """
 
 import argparse
@@ -16,7 +21,7 @@ import scipy.optimize
 
 import minimize_ext
 
-from .harness import kept_on_disk, processor_time_per_call, report, side_by_side
+from .harness import processor_time_per_call, report, side_by_side
 from .more_garbow_hillstrom import PROBLEMS
 
 NOISES = {
@@ -24,30 +29,32 @@ NOISES = {
     "1e-4 of the gap": lambda f, gap, z: f + 1e-4 * gap * z,
 }
 OURS = "cobyqa", "cmaes", "cobyla", "nelder_mead", "powell"
-PEERS = "Py-BOBYQA", "COBYQA", "pycma"
+PEERS = "Py-BOBYQA", "COBYQA", "pycma", "pycma-noise"
 
 
 def solve(solver, fun, x0, calls, seed):
-    """The point returned, and whether that was called a success."""
+    """The point returned, and whether that was called a success: NaN if there is no verdict."""
     if solver == "Py-BOBYQA":
         import pybobyqa
 
         np.random.seed(seed)  # noqa: NPY002, as it draws from this
         found = pybobyqa.solve(fun, x0, maxfun=calls, objfun_has_noise=True)
         return found.x, found.flag == found.EXIT_SUCCESS
-    if solver == "pycma":
+    if solver.startswith("pycma"):
         import cma
 
         options = {"maxfevals": calls, "seed": seed + 1, "verbose": -9}
         options["CMA_stds"] = np.where(x0 == 0, 1, abs(x0))
-        return cma.fmin2(fun, x0, 0.3, options)[1].result.xfavorite, False
+        handler = cma.NoiseHandler(len(x0)) if solver == "pycma-noise" else None
+        _, strategy = cma.fmin2(fun, x0, 0.3, options, noise_handler=handler)
+        return strategy.result.xfavorite, np.nan
     method = getattr(minimize_ext, solver) if solver in OURS else solver
     result = scipy.optimize.minimize(fun, x0, method=method, options={"maxfev": calls})
     return result.x, result.success
 
 
 def noisy_run(solver, name, noise, calls, seed):
-    """The share of the gap that is left, and the success."""
+    """The share of the gap that is left, or NaN if a peer raised; and the success."""
     problem, rng = PROBLEMS[name], np.random.default_rng([seed, *name.encode()])
     gap = problem(problem.x0) - problem.least
 
@@ -56,10 +63,11 @@ def noisy_run(solver, name, noise, calls, seed):
 
     try:
         x, success = solve(solver, fun, problem.x0.copy(), calls * len(problem.x0), seed)
-    except (ArithmeticError, ValueError):
+    except (ArithmeticError, ValueError) as error:
         if solver in OURS:
             raise
-        return np.inf, False
+        print(f"    {solver} raised on {name}, seed {seed}: {error!r}", flush=True)
+        return np.nan, False
     return (problem(x) - problem.least) / gap, success
 
 
@@ -90,8 +98,7 @@ def overheads():
 
         solves = partial(calls, minimize_ext.cobyqa), partial(calls, "COBYQA")
         times = np.array(side_by_side(processor_time_per_call, *solves))
-        targets = () if level else (10, 20)
-        report(f"cobyqa, n = {n}{kind}", times - processor_time_per_call(bare), *targets)
+        report(f"cobyqa, n = {n}{kind}", times - processor_time_per_call(bare), 10, 20)
 
 
 def main():
@@ -107,19 +114,23 @@ def main():
         overheads()
         return
     for noise in NOISES:
-        print(f"{noise:16} solved  successes  false successes")
+        print(f"{noise:16} solved  successes  false successes  raised")
         for solver in options.solvers:
-            run = noisy_run if solver in OURS else kept_on_disk(noisy_run)
             ends = [
-                [run(solver, name, noise, options.calls, seed) for seed in options.seeds]
+                [noisy_run(solver, name, noise, options.calls, seed) for seed in options.seeds]
                 for name in PROBLEMS
             ]
             left, success = np.moveaxis(ends, 2, 0)
-            shares = (left < 1e-4).mean(), success.mean(), (success * (left > 1e-2)).mean()
-            print("  {:14} {:6.0%} {:10.0%} {:16.1%}".format(solver, *shares), flush=True)
+            verdicts = f"{success.mean():10.0%} {(success * (left > 1e-2)).mean():16.1%}"
+            if np.isnan(success).any():
+                verdicts = f"{'no verdict':>27}"
+            solved, raised = (left < 1e-4).mean(), np.isnan(left).sum()
+            print(f"  {solver:14} {solved:6.0%} {verdicts} {raised:7}", flush=True)
             for name, row in zip(PROBLEMS, ends, strict=True):
                 if options.verbose and not all(share < 1e-4 for share, _ in row):
-                    print(f"    {name:22}", *(f"{share:.0e}{' +'[int(ok)]}" for share, ok in row))
+                    print(
+                        f"    {name:22}", *(f"{share:.0e}{' +'[int(ok == 1)]}" for share, ok in row)
+                    )
 
 
 if __name__ == "__main__":
