@@ -9,15 +9,14 @@ import numpy as np
 
 from .._parts import checks
 from .._parts.arrays import Array
-from .._parts.box import project
 from .._parts.direct.simplex import FIRST_EDGE
-from .._parts.evolution.axis_search import search_axis
-from .._parts.evolution.folding import Folding
 from .._parts.evolution.gaussian import Gaussian, default_popsize
 from .._parts.evolution.normals import normals
 from .._parts.evolution.probes import confirmed, is_one_valley, repeat
 from .._parts.evolution.progress import Progress
+from .._parts.evolution.region import Region
 from .._parts.evolution.restarts import Restarts
+from .._parts.evolution.scans import Scans
 from .._parts.problem import Problem
 from .._parts.report import BUSY, ITERATED, Lead, Report
 from .._parts.state import stored
@@ -29,8 +28,6 @@ from .solver import Options, Pace, Spec
 
 # A full model takes about 10 n² calls to learn.
 _FULL_UP_TO = 100
-# The first spreads, as a share of the range between bounds, unless that is so many sizes of x.
-_OF_WIDTH, _WIDEST = 0.2, 1e6
 # No spread grows beyond this share of the range. The folded function would show no trend.
 _MOST_OF_WIDTH = 0.15
 # Where f is not finite at x0, so many generations look for a point where it is.
@@ -55,8 +52,6 @@ _MOST_DOUBLINGS = 3
 _SIGNIFICANT = 3.0
 # Even the luckiest of a run's values is not so many deviations low, unless it is an outlier.
 _OUTLYING = 6.0
-# Searches along the axes take turns at reaching so many first spreads to either side.
-_AXIS_REACHES = 8.0, 1.0, 0.25
 # To show that a point is the end, a run starts there again with this share of the sizes.
 _RESTART_SHARE = 1e-4
 _LOCAL = "The point is a local minimum."
@@ -132,6 +127,8 @@ class CMAES(DirectSearch):
     pace = Pace(knows_curvature=False, restarts=1)
     measures = True
 
+    region: Region = stored("region")
+    scans: Scans = stored("axis_scans")
     gaussian: Gaussian = stored("gaussian")
     progress: Progress = stored("progress")
     restarts: Restarts = stored("restarts")
@@ -140,16 +137,15 @@ class CMAES(DirectSearch):
     """Which of `_PHASES` takes the next step."""
     seed: int = stored("seed", 0)
     draws: int = stored("draws", 0)
-    origin: Array = stored("origin")
     first_f: float = stored("first_f", inf)
-    first_spreads: Array = stored("first_spreads")
     run_x: Array = stored("run_x")
     run_f: float = stored("run_f", inf)
-    """The best point of the present run; under noise, its mean. `x` is that of all runs."""
+    """The value at `run_x`, the present run's best point, or under noise its mean."""
     probed_at: int = stored("probed_at", 0)
     contracted: bool = stored("contracted", False)
+    """Whether the run has narrowed to one region."""
     may_polish: bool = stored("may_polish", True)
-    """Whether the run has narrowed to one region, and whether it has yet to try a polish."""
+    """Whether the run has yet to try a polish."""
     rugged: bool = stored("rugged", False)
     """Whether a sample has ever spanned more than one smooth valley."""
     jitter: float = stored("jitter", 0.0)
@@ -162,11 +158,6 @@ class CMAES(DirectSearch):
     """The last best value that further calls at its point have borne out."""
     has_outliers: bool = stored("has_outliers", False)
     """Whether one was not borne out. From then on, every gain is confirmed before it is taken."""
-    axis: int = stored("axis", 0)
-    scans: int = stored("scans", 0)
-    scan_due: bool = stored("scan_due", True)
-    axes_pay: bool = stored("axes_pay", False)
-    """Whether a search along the axes has ever found a lower valley."""
 
     def __init__(self, problem: Problem, options: CMAESOptions) -> None:
         super().__init__(problem, options)
@@ -180,9 +171,9 @@ class CMAES(DirectSearch):
         self.seed = 0 if options.rng is None else int(options.rng.integers(2**53))
         self.gaussian, self.progress = Gaussian(space, diagonal), Progress()
         self.restarts, self.local = Restarts(n, self.popsize), Polish(problem)
-        self.widths = space.full(n, inf) if self.box is None else self.box.upper - self.box.lower
+        self.region = Region(space, self.box)
+        self.scans = Scans(problem, self.region)
         self._may_restart = bool(options.restarts)
-        self._folding: Folding | None = None
         self._clock: tuple[float, int] | None = None
         self._most_calls, self._limits_calls = inf, False
 
@@ -210,20 +201,20 @@ class CMAES(DirectSearch):
     def start(self, x0: Array) -> None:
         self.x, self.f = x0, self.objective.value(x0)
         x, f = x0, self.f if self.f < inf else inf
-        self.origin, self.first_spreads, self._folding = x0, self._first_spreads(x0, f), None
+        self.region.begin(x0, self._first_spreads(x0, f))
         while f == inf and (self.draws < _FIRST_TRIES or self.has_budget):
             x, f = self.look_for_domain()
         self.require_finite(f)
         self.x, self.f, self.first_f, self.draws = x, f, f, max(self.draws, _FIRST_TRIES)
-        self.gaussian.begin(self.unfold(x), self.first_spreads, self.popsize)
+        self.gaussian.begin(self.region.unfold(x), self.region.spreads, self.popsize)
         self.begin_run(x, f)
 
     def look_for_domain(self) -> tuple[Array, float]:
         """The best of a generation about x0. Each round of tries is twice as wide as the last."""
         rounds, tries = divmod(self.draws, _FIRST_TRIES)
-        spreads = self.first_spreads * ((tries + 1) * 2 ** (rounds % _FIRST_ROUNDS))
+        spreads = self.region.spreads * ((tries + 1) * 2 ** (rounds % _FIRST_ROUNDS))
         offsets = normals(self.space, self.seed, self.draws, self.popsize) * spreads
-        points = self.fold(self.unfold(self.origin) + offsets)
+        points = self.region.fold(self.region.unfold(self.region.origin) + offsets)
         order, values = self.ranked(points)
         self.draws += 1
         return self.best_of(points, order), self.space.floats(values[0])[0]
@@ -248,7 +239,7 @@ class CMAES(DirectSearch):
         count = gaussian.popsize
         z = normals(space, self.seed, self.draws, count)
         y = gaussian.shaped(z)
-        points = self.fold(gaussian.mean + y * gaussian.sigma)
+        points = self.region.fold(gaussian.mean + y * gaussian.sigma)
         order, values = self.ranked(points)
         ranks = 0, count // 4, count // 2, (3 * count) // 4, count - 1
         low, *quartiles, high = space.floats(*(values[rank] for rank in ranks))
@@ -261,13 +252,13 @@ class CMAES(DirectSearch):
         if low < self.run_f and not self.jitter:
             self.take(self.best_of(points, order), low)
         if low == inf:  # like any step that leaves the domain, the next is shorter
-            centre = gaussian.mean if self.run_f == inf else self.unfold(self.run_x)
+            centre = gaussian.mean if self.run_f == inf else self.region.unfold(self.run_x)
             gaussian.mean, gaussian.sigma = centre, gaussian.sigma / 2
         else:
             usable = count if high < inf else int(space.floats(xp.count_nonzero(values < inf))[0])
             gaussian.learn(xp.take(z, order, axis=0), xp.take(y, order, axis=0), usable)
         if self.box is not None and not self.contracted:
-            gaussian.sigma /= max(self.spread_over(self.widths) / _MOST_OF_WIDTH, 1.0)
+            gaussian.sigma /= max(self.spread_over(self.region.widths) / _MOST_OF_WIDTH, 1.0)
 
         age, window = self.progress.count, self.progress.window
         if self.is_running_out():
@@ -314,12 +305,15 @@ class CMAES(DirectSearch):
         """Find out whether f is smooth over the sample, or else whether it is random."""
         space, gaussian, jitter = self.space, self.gaussian, self.jitter
         self.require_bounded()
-        centre, share = self.fold(gaussian.mean), self.spread_over(self.first_spreads)
+        centre, share = self.region.fold(gaussian.mean), self.spread_over(self.region.spreads)
         f, smooth = self.objective.value(centre), False
         if self.is_ripe(share):
             offsets = gaussian.shaped(normals(space, self.seed, self.draws, _DIRECTIONS))
             smooth = is_one_valley(
-                self.problem, lambda y: self.fold(gaussian.mean + y * gaussian.sigma), f, offsets
+                self.problem,
+                lambda y: self.region.fold(gaussian.mean + y * gaussian.sigma),
+                f,
+                offsets,
             )
         if not smooth and isfinite(f) and (jitter or self.verified_f == inf):
             f, variance = repeat(self.problem, centre, f, 3 if jitter else 1)
@@ -330,7 +324,7 @@ class CMAES(DirectSearch):
         self.draws, self.probed_at = self.draws + 1, self.progress.count
         self.rugged, self.contracted = self.rugged or not smooth, share <= _CONTRACTED
         self.may_polish = self.may_polish and not smooth
-        finest = self.first_spreads * _SETTLED_X + abs(centre) * (4 * space.eps)
+        finest = self.region.spreads * _SETTLED_X + abs(centre) * (4 * space.eps)
         self.phase = (
             "descend" if smooth else "evolve" if self.spread_over(finest) > 1 else "end_run"
         )
@@ -354,7 +348,7 @@ class CMAES(DirectSearch):
 
     def require_bounded(self) -> None:
         space = self.space
-        first = abs(self.origin) + self.first_spreads
+        first = abs(self.region.origin) + self.region.spreads
         size, first_size = space.floats(space.max_abs(self.run_x), space.max_abs(first))
         if is_unbounded(self.run_f, self.first_f, size, first_size, space.huge):
             raise Stop(Cause.UNBOUNDED)
@@ -372,7 +366,9 @@ class CMAES(DirectSearch):
         gaussian, progress = self.gaussian, self.progress
         if isfinite(f):
             self.run_x, self.run_f = x, f
-            if f < self.f + _SIGNIFICANT * self.jitter * (-1 if self.is_verified else 1):
+            # It must clearly beat a verified point, but replaces any other unless clearly worse.
+            margin = _SIGNIFICANT * self.jitter
+            if f < (self.f - margin if self.is_verified else self.f + margin):
                 self.x, self.f = x, f
         if 2 * progress.count >= progress.window and progress.scatter() < _DROWNED * self.jitter:
             if (doublings := self.doublings) == _MOST_DOUBLINGS:
@@ -380,9 +376,9 @@ class CMAES(DirectSearch):
                 return
             # A mean that has wandered off, as it may on a periodic function, is brought back.
             lost = self.verified_f == inf and self.x is not x
-            share = self.spread_over(self.first_spreads)
+            share = self.spread_over(self.region.spreads)
             sigma = gaussian.sigma * min(2.0, (0.5 if lost else 1.0) / share)
-            mean = self.unfold(self.x) if lost else gaussian.mean
+            mean = self.region.unfold(self.x) if lost else gaussian.mean
             gaussian.renew(mean, sigma, 2 * gaussian.popsize)
             self.begin_run(self.run_x, self.run_f)
             self.doublings = doublings + 1
@@ -421,7 +417,7 @@ class CMAES(DirectSearch):
             left = abs(self.f)  # where f heads for zero, all of it may be
             return Report(False, True, self.x, self.f, None, left, left)
         if self.is_scan_due():
-            self.axis, self.phase, self.run_x, self.run_f = 0, "scan", self.x, self.f
+            self.phase, self.run_x, self.run_f = "scan", self.x, self.f
         elif self.has_budget:
             self.begin_restart()
         else:
@@ -434,34 +430,24 @@ class CMAES(DirectSearch):
         self.has_outliers = True
 
     def is_scan_due(self) -> bool:
-        return self.scan_due and (self.has_budget or (self.rugged and not self.jitter))
+        return self.scans.is_due and (self.has_budget or (self.rugged and not self.jitter))
 
     def scan(self) -> Report:
-        """Search one axis from end to end, which finds a separable function's global minimum."""
-        space, x, i = self.space, self.x, self.axis
-        chosen = space.xp.arange(space.n, device=space.device) == i
-
-        def moved(places: np.ndarray) -> Array:
-            return self.inside(space.where(chosen, space.asarray(places)[:, None], x))
-
-        def values_at(places: np.ndarray) -> np.ndarray:
-            return space.to_host(self.objective.values(moved(places))).astype(float)
-
-        reach = self.first_spreads * _AXIS_REACHES[self.scans % len(_AXIS_REACHES)]
-        here, low, high = space.floats(x[i], self.inside(x - reach)[i], self.inside(x + reach)[i])
-        place, f = search_axis(values_at, (here, self.f), (low, high), self.generator().random())
-        found, clear = space.copy(moved(np.array([place]))[0, :]), _SIGNIFICANT * self.jitter
+        """Search one axis from end to end."""
+        scans = self.scans
+        x, f = scans.lowest_on_axis(self.x, self.f, self.generator().random())
         if self.has_outliers and f < self.f:
-            f = self.confirmed(found, f)
-        if f < min(self.f - clear, self.verified_f):
-            self.take(found, f)
-        self.axis, self.draws = i + 1, self.draws + 1
-        if self.axis == space.n:
-            self.scans, self.scan_due = self.scans + 1, not self.is_verified
-            self.axes_pay = self.axes_pay or self.scan_due
-            self.gaussian.begin(self.unfold(self.x), reach * _RESTART_SHARE, self.popsize)
+            f = self.confirmed(x, f)
+        if f < min(self.f - _SIGNIFICANT * self.jitter, self.verified_f):
+            self.take(x, f)
+        scans.axis, self.draws = scans.axis + 1, self.draws + 1
+        if scans.axis == self.space.n:
+            self.gaussian.begin(
+                self.region.unfold(self.x), scans.reach() * _RESTART_SHARE, self.popsize
+            )
             self.begin_run(self.x, self.f)
-            self.phase = "descend" if self.scan_due else "end_run"
+            scans.end(paid=not self.is_verified)
+            self.phase = "descend" if scans.is_due else "end_run"
         return ITERATED
 
     def begin_restart(self) -> None:
@@ -469,18 +455,12 @@ class CMAES(DirectSearch):
         popsize, width, scatter = self.restarts.next(self.objective.nfev, generator)
         if scatter is not None:
             shares = space.asarray(generator.uniform(-scatter, scatter, space.n))
-            x = self.inside(self.middle() + shares * self.first_spreads)
-        self.draws, self.scan_due = self.draws + 1, self.axes_pay and self.restarts.is_large
+            x = self.region.inside(self.region.middle() + shares * self.region.spreads)
+        self.draws += 1
+        self.scans.is_due = self.scans.have_paid and self.restarts.is_large
         self.objective.scales.note_noise(0.0, self.f, True)  # it was that of another place
-        self.gaussian.begin(self.unfold(x), self.first_spreads * width, popsize)
+        self.gaussian.begin(self.region.unfold(x), self.region.spreads * width, popsize)
         self.begin_run(x, inf)
-
-    def middle(self) -> Array:
-        """That of the bounds where the first run spanned them, and otherwise the start."""
-        if self.box is None:
-            return self.origin
-        spanned = 4 * self.first_spreads >= self.widths * _OF_WIDTH
-        return self.space.where(spanned, self.box.lower + self.widths / 2, self.origin)
 
     def begin_run(self, x: Array, f: float) -> None:
         self.progress.begin(self.space.n, self.gaussian.popsize)
@@ -509,7 +489,7 @@ class CMAES(DirectSearch):
 
     def evolve_at_best(self, stride: float) -> None:
         """Go on from `x` with the shape that has been learnt, at this share of the sizes."""
-        gaussian, mean = self.gaussian, self.unfold(self.x)
+        gaussian, mean = self.gaussian, self.region.unfold(self.x)
         if 0 < (share := self.spread_over(self.sizes())) < inf:
             gaussian.renew(mean, gaussian.sigma * stride / share, self.popsize)
         else:
@@ -533,33 +513,20 @@ class CMAES(DirectSearch):
             return Stop(stop.cause, f"{stop.message} {_NO_CLAIM}")
         return stop
 
-    def inside(self, x: Array) -> Array:
-        return project(self.space, x, self.lower, self.upper)
-
-    def fold(self, u: Array) -> Array:
-        return u if self.box is None else self.folding().fold(u)
-
-    def unfold(self, x: Array) -> Array:
-        return x if self.box is None else self.folding().unfold(x)
-
-    def folding(self) -> Folding:
-        assert self.box is not None
-        self._folding = self._folding or Folding(self.space, self.box, self.first_spreads)
-        return self._folding
-
     def generator(self) -> np.random.Generator:
         return np.random.default_rng([self.seed, self.draws])
 
     def _first_spreads(self, x0: Array, f: float) -> Array:
-        space, spreads = self.space, self.sigma0
-        if spreads is None:
-            spreads = self.objective.scales.guess(x0)
-            spanned = self.widths <= _WIDEST * space.maximum(spreads, 1.0)
-            spreads = spreads * FIRST_EDGE
-            if space.n <= _FULL_UP_TO and f < inf and space.any(~spanned):  # a call for each
-                spreads = abs(self.first_steps(x0, f)[0] - x0)
-            spreads = space.where(spanned, self.widths * _OF_WIDTH, spreads)
-        return space.minimum(spreads, self.widths / 2)
+        if self.sigma0 is not None:
+            return self.sigma0
+        sizes = self.objective.scales.guess(x0)
+
+        def steps() -> Array:
+            if self.space.n <= _FULL_UP_TO and f < inf:  # a call for each
+                return abs(self.first_steps(x0, f)[0] - x0)
+            return sizes * FIRST_EDGE
+
+        return self.region.default_spreads(sizes, steps)
 
     def _checked(self, sigma0: Any) -> Array:
         space = self.space
