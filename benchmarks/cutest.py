@@ -13,7 +13,6 @@ on them.
 
 import argparse
 import json
-import pickle
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -100,6 +99,8 @@ def run(problem, x0, method, spec, budget):
             outcome = result.fun, result.success, str(result.message)
         except (OutOfCalls, ArithmeticError, ValueError, RuntimeError) as error:
             outcome = np.nan, False, repr(error)
+            if not isinstance(error, OutOfCalls):
+                print(f"{getattr(method, '__name__', method)} raised on {problem.name}: {error!r}")
     return Trace(values, problem.fun(x0), calls, *outcome)
 
 
@@ -112,18 +113,6 @@ def start_of(problem, seed):
     return np.clip(x0, problem.xl, problem.xu)
 
 
-def scipy_trace(name, problem, seed, spec, budget, real_loader):
-    """SciPy's run, which is kept on disk: it is the same every time."""
-    loader = "s2mpj" if real_loader else straight_line.TAG
-    key = f"{scipy.__version__}-{loader}-{spec.name}-{name}-{seed}-{budget}"
-    path = HERE.parent / "build" / "cutest" / key
-    if not path.exists():
-        trace = run(problem, start_of(problem, seed), spec.scipy_name, spec, budget)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(pickle.dumps(vars(trace)))
-    return Trace(**pickle.loads(path.read_bytes()))
-
-
 def compare(
     method, names, seed=0, budget=3000, most_variables=np.inf, verbose=False, real_loader=False
 ):
@@ -133,8 +122,10 @@ def compare(
         problem = s2mpj_load(name) if real_loader else straight_line.load(name)
         if problem.n > most_variables:
             continue
-        ours = run(problem, start_of(problem, seed), method, method.spec, budget)
-        traces = ours, scipy_trace(name, problem, seed, method.spec, budget, real_loader)
+        ours, _ = traces = [
+            run(problem, start_of(problem, seed), solver, method.spec, budget)
+            for solver in (method, method.spec.scipy_name)
+        ]
         best = min(trace.lowest() for trace in traces)
         gap = abs(ours.start - best) or 1.0
         calls = [trace.calls_to_reach(best + 1e-6 * gap) for trace in traces]
