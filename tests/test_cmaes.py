@@ -240,3 +240,13 @@ def test_popsize_must_be_whole():
     assert search(rosenbrock, 2, popsize=6.0).nfev == search(rosenbrock, 2, popsize=6).nfev
     with pytest.raises(ValueError, match="whole number"):
         search(rosenbrock, 2, popsize=5.5)
+
+
+@pytest.mark.parametrize("seed", [6, 10])
+def test_a_run_does_not_end_far_out_on_a_sampled_plateau(seed):
+    rng = np.random.default_rng(seed)
+
+    def fun(x):
+        return rng.binomial(20, 1 - 0.9 * np.exp(-((x - 1) ** 2) @ [1, 2, 3] / 3)) / 20
+
+    assert_allclose(cmaes(fun, np.zeros(3), vectorized=True).x, 1, atol=0.5)

@@ -504,6 +504,8 @@ class CMAES(DirectSearch):
 
     def finish(self, stop: Stop) -> Stop:
         self.returns_best = not (self.jitter or self.has_outliers)
+        if stop.cause is not Cause.CONVERGED and self.f > self.sure_f + _SIGNIFICANT * self.jitter:
+            self.x, self.f = self.sure_x, self.sure_f  # the regression has gone astray
         spent = stop.cause in (Cause.EVALUATIONS, Cause.TIME)
         if spent and self.draws and not isfinite(self.f):
             return Stop(stop.cause, f"{stop.message} {_NO_DOMAIN}")
