@@ -168,3 +168,85 @@ def test_folding_is_smooth_and_covers_the_box():
     assert_allclose(x.min(axis=0), [0, 0, -6, -6, 2], atol=1e-5)
     assert_allclose(x.max(axis=0), [1, 6, 1, 6, 2], atol=1e-5)
     assert abs(np.diff(x, 2, axis=0)).max() < 2e-5
+
+
+@pytest.mark.parametrize("value", [np.inf, np.nan])
+@pytest.mark.parametrize("limit", [{"maxfev": 20}, {"maxtime": 0}])
+def test_a_limit_before_any_finite_value_is_a_failure(value, limit):
+    assert not cmaes(lambda x: value, [1, 2], **limit).success
+
+
+def test_the_default_limit_binds_every_call_on_a_sampled_plateau(monkeypatch):
+    def run():
+        rng = np.random.default_rng(1)
+
+        def fun(x):
+            return rng.binomial(20, 1 - 0.9 * np.exp(-((x - 1) ** 2).sum(-1))) / 20
+
+        return cmaes(fun, np.zeros(2), vectorized=True)
+
+    limit = run().nfev - 5  # within the last verification
+    monkeypatch.setattr("minimize_ext._solvers.cmaes._most_calls", lambda n, popsize: limit)
+    result = run()
+    assert result.nfev <= limit
+    assert_allclose(result.x, 1, atol=0.3)
+
+
+def test_a_budget_goes_to_looking_for_a_small_domain():
+    def fun(x):
+        return np.where((x < 1).any(-1), np.nan, ((x - 1.5) ** 2).sum(-1))
+
+    given = {"bounds": [(-2, 2)], "vectorized": True}
+    assert "NaN" in cmaes(fun, np.zeros(5), **given).message
+    short = cmaes(fun, np.zeros(5), maxfev=90, **given)
+    assert "not finite at any point" in short.message
+    for resume in (None, short):
+        assert_allclose(cmaes(fun, np.zeros(5), maxfev=3000, resume=resume, **given).x, 1.5)
+
+
+def test_random_nan_does_not_hide_the_noise():
+    rng = np.random.default_rng(0)
+
+    def fun(x):
+        noisy = ((x - 1) ** 2).sum(-1) + 0.1 * rng.normal(size=len(x))
+        return np.where(rng.random(len(x)) < 0.1, np.nan, noisy)
+
+    result = cmaes(fun, np.zeros(3), vectorized=True)
+    assert result.success
+    assert "noise" in result.message
+    assert ((result.x - 1) ** 2).sum() < 0.01
+
+
+@pytest.mark.parametrize("seed", [2, 5, 7, 14])
+def test_a_rare_low_outlier_is_not_taken_for_the_minimum(seed):
+    rng = np.random.default_rng(seed)
+
+    def fun(x):
+        return (x - 1) ** 2 @ [1, 2, 3, 4] - 5 * (rng.random(len(x)) < 0.02)
+
+    result = cmaes(fun, np.zeros(4), vectorized=True)
+    assert result.success
+    assert_allclose(result.x, 1, atol=1e-3)
+    assert abs(result.fun) < 1e-5
+
+
+def test_the_axes_are_searched_under_noise_too():
+    (fun, shift), rng = landscape(5, 0), np.random.default_rng(0)
+    result = search(lambda x: fun(x) + 0.1 * rng.normal(size=len(x)), 5, maxfev=5000)
+    assert_allclose(result.x, shift, atol=0.05)
+
+
+def test_popsize_must_be_whole():
+    assert search(rosenbrock, 2, popsize=6.0).nfev == search(rosenbrock, 2, popsize=6).nfev
+    with pytest.raises(ValueError, match="whole number"):
+        search(rosenbrock, 2, popsize=5.5)
+
+
+@pytest.mark.parametrize("seed", [6, 10])
+def test_a_run_does_not_end_far_out_on_a_sampled_plateau(seed):
+    rng = np.random.default_rng(seed)
+
+    def fun(x):
+        return rng.binomial(20, 1 - 0.9 * np.exp(-((x - 1) ** 2) @ [1, 2, 3] / 3)) / 20
+
+    assert_allclose(cmaes(fun, np.zeros(3), vectorized=True).x, 1, atol=0.5)
