@@ -9,7 +9,7 @@ from cases import BOWL, ROSENBROCK, each_method
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import NonlinearConstraint
 
-from minimize_ext import bfgs, cobyla, cobyqa, lbfgsb
+from minimize_ext import bfgs, cmaes, cobyla, cobyqa, lbfgsb, nelder_mead, powell
 from minimize_ext._parts.direct.regression import Regression
 
 searching = each_method(lambda spec: not spec.gradient)
@@ -106,6 +106,60 @@ def test_a_noisy_run_resumes_exactly_on_any_device(backend, tmp_path):
     for maxfev in (4, 15, whole.nfev - 5):
         cobyqa(fun, x0, maxfev=maxfev, checkpoint=path)
         assert_array_equal(host(cobyqa(fun, x0, maxiter=12, resume=path).x), host(whole.x))
+
+
+@pytest.mark.parametrize("method", [nelder_mead, powell, cobyla, cobyqa], ids=repr)
+def test_a_step_function_ends_with_a_value_of_its_own(method):
+    def stairs(x):
+        return np.floor(10 * (x - 1) @ (x - 1))
+
+    result = method(stairs, [4.0, 3.0])
+    assert result.fun == stairs(result.x) == 0
+    assert "told from the noise" not in result.message
+
+
+@pytest.mark.parametrize("method", [nelder_mead, powell, cobyla], ids=repr)
+def test_the_last_search_is_watched_and_resumed_like_any_steps(method):
+    fun, calls, seen = scrambled(bowl, 0.01), [], []
+    whole = method(
+        lambda x: (calls.append(x), fun(x))[1],
+        [4.0, 4.0],
+        callback=lambda x: seen.append(len(calls)),
+    )
+    assert whole.success
+    assert sum(count > whole.nfev - 100 for count in seen) > 30
+    part = method(fun, [4.0, 4.0], maxfev=whole.nfev - 60)
+    assert not part.success
+    for _ in range(4):
+        part = method(fun, [4.0, 4.0], maxfev=part.nfev + 20, resume=part)
+    assert part.success
+    assert_array_equal(part.x, whole.x)
+
+
+def test_a_final_resolution_does_not_hide_the_noise():
+    result = cobyla(noisy(bowl, 0.1), [4.0, 4.0], tol=1e-4)
+    assert result.success
+    assert bowl(result.x) < 0.03
+    assert 0.05 <= level_in(result) <= 0.2
+
+
+@pytest.mark.parametrize("method", [cobyla, cobyqa], ids=repr)
+def test_noise_is_found_among_random_nan(method):
+    fun, rng = noisy(bowl, 0.1), np.random.default_rng(5)
+    result = method(lambda x: np.nan if rng.random() < 0.15 else fun(x), [4.0, 4.0])
+    assert bowl(result.x) < 0.05
+    assert 0.05 <= level_in(result) <= 0.2
+
+
+def test_one_low_outlier_is_no_minimum():
+    calls = iter(range(10_000))
+    result = cobyla(lambda x: bowl(x) - 100 * (next(calls) == 4), [4.0, 4.0])
+    assert result.fun > -50
+    assert bowl(result.x) < 1
+
+
+def test_nothing_but_noise_is_no_success_in_many_variables():
+    assert not cmaes(noisy(lambda x: 5.0, 1.0), np.ones(33), popsize=4).success
 
 
 def test_a_smooth_function_is_not_taken_for_a_noisy_one():

@@ -93,12 +93,15 @@ class Run:
             while True:
                 if pause is not None:
                     pause(self)
-                doubtful = termination.check()
+                searching = termination.is_searching
+                doubtful = not searching and termination.check()
                 if self.nit >= maxiter and not (doubtful and termination.is_met):
                     raise Stop(Cause.ITERATIONS)
                 if deadline < inf and monotonic() > deadline:
                     raise Stop(Cause.TIME)
-                if doubtful:
+                if searching:
+                    moved = termination.search()
+                elif doubtful:
                     moved = termination.verify(may_move=self.nit < maxiter)
                 else:
                     moved = termination.watch(step())
@@ -117,6 +120,8 @@ class Run:
             if ended.cause in (Cause.CONVERGED, Cause.STALLED):
                 ended = unless_dead(solver, ended, termination.monitor.start_f)
             ended = solver.finish(ended)
+            if termination.is_searching:  # the lowest value was only the luckiest
+                solver.returns_best = False
             if ended.cause in (Cause.STALLED, Cause.BAD_GRADIENT):
                 self._differentiate_best()
             return ended

@@ -152,7 +152,9 @@ class COBYQA(COBYLA):
         change = self.evaluate_at(simplex.points[0] + share * edges).f - self.f
         rises = float(abs(simplex.rises[:, 0]).sum())
         if _ABRUPT * share * rises + objective.noise(self.f) < abs(change) < inf:
-            noise = self.search.view.noise_at(simplex.points[0], self.f, abs(edges))
+            view = self.search.view
+            noise = view.noise_at(simplex.points[0], self.f, abs(edges))
+            noise = noise or view.scatter_at(self.x, self.f)  # a NaN spoils the first
         objective.scales.note_noise(noise, self.f, noise > 0)
         self.tested, self.first_f, self.drowning = True, self.f, rises < _CLEAR_AT_FIRST * noise
         return BUSY
@@ -181,7 +183,8 @@ class COBYQA(COBYLA):
 
     def reduce_resolution(self) -> Report:
         spread = abs(self.simplex.rises[:, 0]).max()
-        self.drowning = bool(spread < _CLEAR * self.objective.scales.noise)
+        blurred = bool(spread < _CLEAR * self.objective.scales.noise)
+        self.drowning = blurred and not self.search.view.is_on_step(self.x, self.f)
         return BUSY if self.drowning else super().reduce_resolution()
 
     def incumbent(self) -> tuple[Array, float]:

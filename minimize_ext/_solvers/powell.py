@@ -149,7 +149,7 @@ class Powell(DirectSearch):
             found = space.stack(list(lead.directions))
             usable = space.xp.max(abs(found), axis=1, keepdims=True) > 0
             directions = space.where(usable, found, space.eye(space.n) * self.restart_steps(2))
-        elif lead.x is not self.x:
+        elif space.any(lead.x != self.x):
             directions = space.eye(space.n) * self.restart_steps(2)
             steepest = space.xp.argmax(abs((lead.x - self.x) / self.restart_steps(2)))
             place = space.xp.arange(space.n, device=space.device)[:, None] == steepest

@@ -192,6 +192,10 @@ class Solver(Stateful):
         """Go on from a point that the verification found, calling none of the user's functions."""
         raise NotImplementedError
 
+    def move_to_lead(self, lead: Lead) -> None:
+        """Stand at `lead`, with no plan for the method's own steps from there."""
+        self.x, self.f = lead.x, lead.f
+
     def end_at(self, lead: Lead) -> None:
         """End at the point that a regression trusts, whether or not its value is lower."""
         self.follow(lead)

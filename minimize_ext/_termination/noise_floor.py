@@ -4,41 +4,75 @@ Noise can stop a simplex or a line search anywhere, and it hides as much from th
 few differences. So a search by regression goes on from such a point, until it is sure.
 """
 
+from math import inf
+from typing import TYPE_CHECKING
+
+from .._parts.measure.scales import DEVIATIONS
+from .._parts.state import Stateful, stored
 from .._parts.stop import Cause, Stop, drowned
 from .._solvers.solver import Solver
 from .accuracy import FTOL, SLACK, Accuracy
-from .quadratic import COUPLED_UP_TO
+
+if TYPE_CHECKING:
+    from .._parts.direct.noisy_search import NoisySearch
 
 # With too many variables for a regression, restarts settle only a noise below this share of a fall.
 _LOUD = 1e-4
+# A population averages it out, so its fall need only be more than chance gives to two calls.
+_LOUD_FOR_POPULATIONS = 1 / 6
 # A success by gradients mentions a noise above this share of it.
 _AUDIBLE = 1e-6
 # Up to so many variables, the sample of `cobyqa` determines a whole quadratic.
 _REGRESSION_UP_TO = 25
 
 
-def is_ruled_by_noise(solver: Solver, accuracy: Accuracy) -> bool:
-    """Whether it is noise, and no tolerance, that has ended a search without a gradient."""
-    noise = solver.objective.scales.noise
-    loud = noise > SLACK * FTOL * accuracy.span and accuracy.noise > accuracy.least
-    return loud and not solver.spec.gradient and solver.is_misled_by_noise()
+class NoiseFloor(Stateful):
+    """The search that ends a run without a gradient, where noise has stopped the method's steps."""
 
+    search: "NoisySearch" = stored("search")
+    is_searching: bool = stored("is_searching", False)
 
-def search_to_floor(solver: Solver, first_f: float) -> Stop:
-    """Move the solver to where nothing more can be told from the noise, and give the verdict."""
-    from .._parts.direct.noisy_search import NoisySearch  # few runs pay for the import
+    def __init__(self, solver: Solver) -> None:
+        from .._parts.direct.noisy_search import NoisySearch  # few runs pay for the import
 
-    scales, constraints = solver.objective.scales, solver.problem.constraints
-    if solver.space.n > COUPLED_UP_TO:
-        sure = solver.spec.populations or scales.noise < _LOUD * (first_f - solver.f)
-        return drowned(scales.noise) if sure else Stop(Cause.NOISY)
-    search = NoisySearch(solver.problem)
-    c = None if constraints is None else constraints.values(solver.space.to_host(solver.x))
-    search.begin(solver.x, solver.f, c, first_f)
-    while not search.has_ended:
-        search.step()
-    solver.end_at(search.lead())
-    return search.verdict()
+        self.solver, self.search = solver, NoisySearch(solver.problem)
+
+    def is_called_for(self, accuracy: Accuracy) -> bool:
+        """Whether it is noise, and no tolerance, that has ended the method's steps.
+
+        A verification misses noise that comes with NaN or as rare outliers, and a given final
+        resolution leaves it out. One more call at x shows those.
+        """
+        solver, view, scales = self.solver, self.search.view, self.solver.objective.scales
+        negligible = max(SLACK * FTOL * accuracy.span, accuracy.least / DEVIATIONS)
+        if (scatter := view.scatter_at(solver.x, solver.f, negligible)) > negligible:
+            scales.note_noise(max(scatter, scales.noise), solver.f, True)
+            return True
+        loud = scales.noise > negligible and solver.is_misled_by_noise()
+        return loud and not view.is_on_step(solver.x, solver.f)
+
+    def unaided_verdict(self, first_f: float) -> Stop:
+        """With too many variables for a regression, the run's fall must stand out of the noise."""
+        solver, noise = self.solver, self.solver.objective.scales.noise
+        f = solver.objective.value(solver.x)  # the solver's may be the luckiest of many
+        fall = first_f - (f if f < inf else solver.f)
+        loudest = _LOUD_FOR_POPULATIONS if solver.spec.populations else _LOUD
+        return drowned(noise) if noise < loudest * fall else Stop(Cause.NOISY)
+
+    def step(self, first_f: float) -> Stop | None:
+        """Move the solver along with the search. Gives the verdict once that has ended."""
+        solver, search = self.solver, self.search
+        if not search.has_begun:
+            constraints, x = solver.problem.constraints, solver.x
+            c = None if constraints is None else constraints.values(solver.space.to_host(x))
+            search.begin(x, solver.f, c, first_f)
+        elif search.has_ended:
+            solver.end_at(search.lead())
+            return search.verdict()
+        else:
+            search.step()
+        solver.move_to_lead(search.lead())
+        return None
 
 
 def advice_on_noise(solver: Solver, stop: Stop, first_f: float) -> str:

@@ -10,7 +10,8 @@ from .accuracy import FTOL, SLACK, Accuracy
 from .curvature_bound import DiagonalBound, Pair, SecantBound
 from .landscape import OneProblem
 from .monitor import Monitor
-from .noise_floor import is_ruled_by_noise, search_to_floor
+from .noise_floor import NoiseFloor
+from .quadratic import COUPLED_UP_TO
 from .site import Site
 from .verdict import FAILURES, Verdict
 from .verification import Verification
@@ -36,12 +37,15 @@ class Termination(Stateful):
     step_sizes: list[float] = stored("step_sizes", ())
     step_options: list[str] = stored("step_options", ())
     """What the tolerances on a step measured of the last one, and which those were."""
+    floor: NoiseFloor | None = stored("noise_floor")
+    """Only a method without a gradient has one."""
 
     def __init__(self, solver: Solver) -> None:
         self.solver, self.space, self.objective = solver, solver.space, solver.objective
         self.tolerances, pace = solver.tolerances, solver.pace
         exact = solver.spec.gradient and not self.objective.differenced
         self.monitor = Monitor(self.space, self.tolerances, pace, exact)
+        self.floor = None if solver.spec.gradient else NoiseFloor(solver)
         self._met: Stop | None = None
         self._differences = differences = self.objective.differences
         self._given_steps = None if differences is None or differences.adaptive else differences
@@ -51,6 +55,11 @@ class Termination(Stateful):
     def is_met(self) -> bool:
         """Whether a tolerance of the user's is met, so that only a saddle is left to rule out."""
         return self._met is not None
+
+    @property
+    def is_searching(self) -> bool:
+        """Whether `search` has taken the place of the method's steps."""
+        return self.floor is not None and self.floor.is_searching
 
     def begin(self) -> None:
         space, solver = self.space, self.solver
@@ -104,6 +113,8 @@ class Termination(Stateful):
         if self._met is not None and solver.spec.gradient:
             return self._conclude(self._met, self._accuracy(), may_move)
         if solver.pace.confined:
+            if self.floor is not None and self.floor.is_called_for(accuracy := self._accuracy()):
+                return self._hand_over(self.floor, accuracy)
             raise converged(STATIONARY)
         if not may_move:
             raise Stop(Cause.ITERATIONS)
@@ -112,6 +123,27 @@ class Termination(Stateful):
         verification = Verification(site, True, monitor)
         verification.run(solver.model(), lambda: self._bound(site))
         return self._act(verification)
+
+    def search(self) -> bool:
+        """Take a step towards the noise's floor, and say whether it was an iteration."""
+        assert self.floor is not None
+        if (stop := self.floor.step(self.monitor.start_f)) is None:
+            return True
+        moved = self._end_in_noise(stop, self._accuracy())
+        self.floor = NoiseFloor(self.solver)  # the method has found a way on
+        return moved
+
+    def _hand_over(self, floor: NoiseFloor, accuracy: Accuracy) -> bool:
+        """Leave the verdict to a search by regression, if there are few enough variables."""
+        if self.space.n > COUPLED_UP_TO:
+            return self._end_in_noise(floor.unaided_verdict(self.monitor.start_f), accuracy)
+        floor.is_searching = True
+        return False
+
+    def _end_in_noise(self, stop: Stop, accuracy: Accuracy) -> bool:
+        if stop.cause is not Cause.CONVERGED:
+            raise stop
+        return self._conclude(stop, accuracy)
 
     def _site(self) -> Site:
         solver = self.solver
@@ -156,10 +188,8 @@ class Termination(Stateful):
         if verdict in (Verdict.LOWER, Verdict.REMEASURED):
             return self._go_on(lead, accuracy)
         ended = verdict in (Verdict.CONVERGED, Verdict.NOISY)
-        if ended and is_ruled_by_noise(solver, accuracy):
-            if (stop := search_to_floor(solver, monitor.start_f)).cause is Cause.CONVERGED:
-                return self._conclude(stop, accuracy)
-            raise stop
+        if ended and self.floor is not None and self.floor.is_called_for(accuracy):
+            return self._hand_over(self.floor, accuracy)
         if lead.f < f:
             self._complete(lead)
             solver.follow(lead)

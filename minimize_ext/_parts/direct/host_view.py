@@ -13,6 +13,12 @@ from ..problem import Problem
 from ..stop import Cause, Stop
 
 EMPTY = np.empty(0)
+# So many calls at one point measure the noise to about a quarter.
+_REPEATS = 8
+# A sampled rate may repeat by chance, but hardly so many times in a row.
+_TIES = 6
+# Points this power of the precision apart have other digits, and yet lie on one step of a stair.
+_BESIDE = 0.75
 
 
 class HostView:
@@ -53,6 +59,24 @@ class HostView:
             return objective.value(self.space.asarray(self.whole(point + t * direction))) - f
 
         return measure_noise(op, line, 4 * objective.precision * abs(f), abs(f), False, True)
+
+    def scatter_at(self, x: Array, f: float, negligible: float = 0.0) -> float:
+        """The deviation of calls at `x`; zero if one gives `f` again, to the known noise."""
+        objective = self.objective
+        values = [f, objective.value(x)]
+        if abs(values[1] - f) <= max(objective.noise(f), negligible):
+            return 0.0
+        values += [objective.value(x) for _ in range(_REPEATS - 1)]
+        changes = np.array(values) - f
+        return float(changes[np.isfinite(changes)].std())
+
+    def is_on_step(self, x: Array, f: float) -> bool:
+        """Whether calls right beside `x` all give `f`. Such values are exact, and not noisy."""
+        objective, point = self.objective, self.part(x)
+        sizes, rounding = self.part(objective.scales.guess(x)), 4 * objective.precision * abs(f)
+        offset = self.inwards(point, sizes * self.space.eps**_BESIDE)
+        places = (self.space.asarray(self.whole(point + k * offset)) for k in range(1, _TIES + 1))
+        return all(abs(objective.value(place) - f) <= rounding for place in places)
 
 
 class Visits:
