@@ -34,6 +34,19 @@ def test_status_codes(arguments, status, success):
     result = cobyqa(BOWL.fun, BOWL.x0, **arguments)
     assert (result.status, result.success) == (status, success)
     assert (result.maxcv > 0) == (status == -1)
+    if status in (1, 2, 3):  # SciPy's sentence says it all
+        assert result.message.count(".") == 1
+
+
+def test_a_stop_at_the_first_call_reports_the_violation():
+    beyond = {"type": "ineq", "fun": lambda x: x[0] - 2}
+    result = cobyqa(np.sum, [1.0, 1.0], constraints=beyond, callback=lambda x: next(iter(())))
+    assert (result.nfev, result.maxcv) == (1, 1)
+
+
+def test_the_final_radius_must_not_exceed_the_first():
+    with pytest.raises(ValueError, match="final_tr_radius"):
+        cobyqa(BOWL.fun, BOWL.x0, initial_tr_radius=0.1, final_tr_radius=1)
 
 
 def test_the_first_radius_is_in_the_units_of_x_or_of_the_bounds():

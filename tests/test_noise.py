@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import NonlinearConstraint
 
 from minimize_ext import bfgs, cmaes, cobyla, cobyqa, lbfgsb, nelder_mead, powell
+from minimize_ext._parts.arrays import space
 from minimize_ext._parts.direct.regression import Regression
 
 searching = each_method(lambda spec: not spec.gradient)
@@ -90,6 +91,46 @@ def test_nan_beside_the_minimum():
     result = cobyqa(noisy(lambda x: bowl(x) if x[0] > 0.8 else np.nan, 0.01), [4.0, 4.0])
     assert result.success
     assert bowl(result.x) < 0.01
+
+
+def quadratic(x):
+    return (x - 1) ** 2 @ [1, 2, 3]
+
+
+def test_a_minimum_on_the_edge_of_the_domain():
+    fun = noisy(quadratic, 0.01, seed=4)
+    result = cobyqa(lambda x: fun(x) if x[0] <= 0.5 else np.nan, np.zeros(3))
+    assert result.success
+    assert quadratic(result.x) < 0.25 + 0.01
+
+
+def test_a_variable_that_has_shown_nothing_is_moved_further():
+    units = np.array([1, 1e4, 1])
+    result = powell(noisy(lambda x: quadratic(x / units), 0.01, seed=3), np.zeros(3))
+    assert quadratic(result.x / units) < 0.01
+
+
+@pytest.mark.parametrize("seed", [5, 7, 14])
+def test_a_sampled_rate_that_saturates_ends_no_higher_than_it_began(seed):
+    rng = np.random.default_rng(seed)
+    result = cobyqa(lambda x: rng.binomial(20, 1 - 0.9 * np.exp(-quadratic(x) / 3)) / 20, [0, 0, 0])
+    assert quadratic(result.x) <= quadratic(np.zeros(3))
+
+
+def test_an_exact_function_with_a_noisy_constraint():
+    ball = NonlinearConstraint(noisy(lambda x: x @ x, 0.001, seed=4), -np.inf, 1)
+    result = cobyqa(np.sum, np.zeros(3), constraints=ball, feasibility_tol=0.01)
+    assert result.success
+    assert "noise in the constraints" in result.message
+    assert result.fun == pytest.approx(-np.sqrt(3), abs=0.003)
+
+
+def test_a_regression_that_would_not_fit_in_memory_is_refused(monkeypatch):
+    monkeypatch.setattr(space, "_ALWAYS_FITS", 0)
+    monkeypatch.setattr(space.Space, "_free_bytes", lambda self: 100_000)
+    assert cobyqa(bowl, [4.0, 4.0]).success
+    with pytest.raises(MemoryError, match="`cmaes`"):
+        cobyqa(noisy(bowl, 0.1), [4.0, 4.0])
 
 
 def test_an_unbounded_function_is_named():

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._parts import checks
 from .._parts.arrays import Array
+from .._parts.direct.host_view import EMPTY
 from .._parts.direct.noisy_search import NoisySearch
 from .._parts.direct.recalling_model import RecallingModel
 from .._parts.problem import Problem
@@ -24,7 +25,12 @@ _CLOSE, _NEGLIGIBLE = 1e-2, 1e-8
 _ABRUPT = 100.0
 # Interpolation gives way to regression once the simplex's values differ by so many deviations.
 _CLEAR_AT_FIRST, _CLEAR = 1e5, 1e3
-_ALL_FIXED = 2  # SciPy's status
+# SciPy's statuses of two kinds of success, and its words for them.
+_AT_TARGET, _ALL_FIXED = 1, 2
+_SUCCESSES: dict[int | None, str] = {
+    _AT_TARGET: "The target objective function value has been reached.",
+    _ALL_FIXED: "All variables are fixed by the bound constraints.",
+}
 
 
 @dataclass(slots=True, kw_only=True)
@@ -40,6 +46,8 @@ class COBYQAOptions(Options):
         self.final_tr_radius = checks.tolerance("final_tr_radius", self.final_tr_radius)
         self.feasibility_tol = checks.tolerance("feasibility_tol", self.feasibility_tol)
         self.f_target = checks.number("f_target", self.f_target)
+        if (self.final_tr_radius or 0.0) > (self.initial_tr_radius or inf):
+            raise ValueError("`final_tr_radius` (or `tol`) must not exceed `initial_tr_radius`.")
 
 
 class COBYQA(COBYLA):
@@ -97,14 +105,12 @@ class COBYQA(COBYLA):
             Cause.INFEASIBLE: -1,
         },
         headings={
-            "target function value": "The target objective function value has been reached.",
-            "were fixed by bounds": "All variables are fixed by the bound constraints.",
             "told from the noise": SUCCESS,
             SUCCESS: "The lower bound for the trust-region radius has been reached.",
             Cause.INFEASIBLE.value: "Did not converge to a solution satisfying the constraints.",
-            Cause.CALLBACK: "The callback requested to stop the optimization procedure.",
         },
         messages={
+            Cause.CALLBACK: "The callback requested to stop the optimization procedure.",
             Cause.EVALUATIONS: "The maximum number of function evaluations has been exceeded. "
             "Raise `maxfev` to go on.",
             Cause.ITERATIONS: "The maximum number of iterations has been exceeded. "
@@ -117,6 +123,8 @@ class COBYQA(COBYLA):
     search: NoisySearch = stored("noisy_search")
     tested: bool = stored("tested_for_noise", False)
     first_f: float = stored("first_f", inf)
+    row_noise: np.ndarray = stored("row_noise", EMPTY, on_host=True)
+    """Roughly, that of each constraint."""
     drowning: bool = stored("drowning", False)
     """Whether noise has put an end to interpolation."""
 
@@ -149,14 +157,18 @@ class COBYQA(COBYLA):
         """Measure the noise, if f jumps over a tiny share of the first simplex."""
         simplex, objective, noise = self.simplex, self.objective, 0.0
         share, edges = self.precision**0.45, simplex.points[1:].diagonal() - simplex.points[0]
-        change = self.evaluate_at(simplex.points[0] + share * edges).f - self.f
-        rises = float(abs(simplex.rises[:, 0]).sum())
-        if _ABRUPT * share * rises + objective.noise(self.f) < abs(change) < inf:
+        beside = self.evaluate_at(simplex.points[0] + share * edges)
+        jumps = abs(np.append(beside.f - self.f, beside.c - self.c))
+        rises = abs(simplex.rises).sum(axis=0)
+        smooth = _ABRUPT * share * rises + np.append(objective.noise(self.f), self.noise[1:])
+        jumps = np.where((smooth < jumps) & (jumps < inf), jumps, 0.0)
+        if jumps[0]:
             view = self.search.view
             noise = view.noise_at(simplex.points[0], self.f, abs(edges))
             noise = noise or view.scatter_at(self.x, self.f)  # a NaN spoils the first
         objective.scales.note_noise(noise, self.f, noise > 0)
-        self.tested, self.first_f, self.drowning = True, self.f, rises < _CLEAR_AT_FIRST * noise
+        self.tested, self.first_f, self.row_noise = True, self.f, jumps[1:]
+        self.drowning = bool(rises[0] < _CLEAR_AT_FIRST * noise)
         return BUSY
 
     def noisy_step(self) -> Report:
@@ -182,9 +194,13 @@ class COBYQA(COBYLA):
         return min(max(3 * length, _FINEST * self.resolution), _FINER * self.resolution)
 
     def reduce_resolution(self) -> Report:
-        spread = abs(self.simplex.rises[:, 0]).max()
-        blurred = bool(spread < _CLEAR * self.objective.scales.noise)
-        self.drowning = blurred and not self.search.view.is_on_step(self.x, self.f)
+        spreads = abs(self.simplex.rises).max(axis=0)
+        blurred = spreads < _CLEAR * np.append(self.objective.scales.noise, self.row_noise)
+        active = (self.multipliers != 0) | (self.violation > 0)
+        self.drowning = bool(
+            (blurred[1:] & active).any()
+            or (blurred[0] and not self.search.view.is_on_step(self.x, self.f))
+        )
         return BUSY if self.drowning else super().reduce_resolution()
 
     def incumbent(self) -> tuple[Array, float]:
@@ -200,8 +216,13 @@ class COBYQA(COBYLA):
     def finish(self, stop: Stop) -> Stop:
         if stop.cause is Cause.CALLBACK:
             self.x, self.f = self.incumbent()
-        elif stop.cause is Cause.CONVERGED and not self.free.any():
-            stop.status = _ALL_FIXED
+            if self.constraints is not None and not self.c.size:  # at the very first call
+                self.violation = self.violation_of(
+                    self.constraints.values(self.space.to_host(self.x))
+                )
+        elif stop.cause is Cause.CONVERGED:
+            status = stop.status if self.free.any() else _ALL_FIXED
+            stop = Stop(stop.cause, _SUCCESSES.get(status, stop.message), status)
         if self.search.has_begun:  # the lowest value was only the luckiest
             self.returns_best = False
             return stop

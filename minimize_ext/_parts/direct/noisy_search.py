@@ -6,6 +6,7 @@ times the noise, since a wide sample shows the minimum best. Everything here is 
 """
 
 from math import inf, isfinite, sqrt
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,12 +17,13 @@ from ..patterns import scattered
 from ..problem import Problem
 from ..report import Lead
 from ..state import Stateful, stored
-from ..stop import Cause, Stop, drowned, is_unbounded
+from ..stop import Cause, Stop, converged, drowned, is_unbounded
 from ..subproblems.quadratic_program import row_lengths
 from .host_view import EMPTY, HostView, Visits
 from .regression import POWERS, Regression
 from .regression_step import Limits, best_step
 from .stencil import CLEAR, Sampler
+from .wall import Wall, wall_between
 
 # The first region, as a share of each variable's size.
 _FIRST_EDGE = 0.3
@@ -39,6 +41,8 @@ _POOR, _GOOD, _SHRINK, _GROW = 0.1, 0.6, 0.6, 1.6
 _DRIFT, _MISFIT = 1.15, 2.0
 # It never shrinks for a misfit below so many, and grows until f varies by so many within it.
 _NEGLIGIBLE_MISFIT, _LEAST_RISE = 0.3, 4.0
+# An exact f may show no misfit at all. Then the region stays where it varies by about so many.
+_MOST_RISE = 300.0
 # An axis changes by this power of its share of the curvature, and by no more than this factor.
 _RESHAPING, _MOST_STRETCH = 0.2, 1.5
 # No variable ranges over more than so many times its size, nor over fewer of its last digits.
@@ -51,16 +55,30 @@ _RESOLVED = 8.0
 _TIED = 3
 # The search ends when so many calls, and so many for each term, have not gained so many deviations.
 _PATIENCE, _PATIENCE_PER_TERM, _GAIN = 100, 6, 0.7
+# Half-way there, it starts again from a region that is this much wider.
+_WIDER = 3.0
+# A variable then gets a new edge if it has to go this many times as far to change f.
+_BLIND = 10.0
+# The mean of so many calls, if so many deviations below the centre's value, leads back to a point.
+_SECOND_LOOK, _BETTER = 4, 1.5
 # Calls do not count while the misfit is above so many deviations.
 _UNFIT = 10.0
 # The noise is measured again, over this share of the region, once f has fallen to that share.
 _CLOSE_BY, _FALLEN = 1e-3, 0.1
 # And if the fit finds it so much louder, until so many measurements have been pooled.
 _DOUBTED, _MOST_POOLED = 1.6, 3
-# Half-way there, it starts again from a region that is this much wider.
-_WIDER = 3.0
 # An f that heads for zero has arrived at this share of its fall, with x settled to that share.
 _VANISHED, _SETTLED = 1e-12, 1e-5
+# A fit holds about so many matrices with a row and a column for each point.
+_MATRICES = 13
+
+
+class Models(NamedTuple):
+    """Of f, of the constraints and of the domain, in the coordinates of the region."""
+
+    fit: Regression
+    rows: Regression | None
+    wall: Wall | None
 
 
 class NoisySearch(Stateful):
@@ -94,6 +112,15 @@ class NoisySearch(Stateful):
     widened: bool = stored("widened", False)
     highest: float = stored("highest", -inf)
     """Of the finite values of f in any fit."""
+    borrowed: float = stored("borrowed_noise", 0.0)
+    """What the noise of the active constraints is worth in f."""
+    best_centre: np.ndarray = stored("best_centre", EMPTY, on_host=True)
+    best_levels: np.ndarray = stored("best_levels", EMPTY, on_host=True)
+    best_frame: np.ndarray = stored("best_frame", EMPTY, on_host=True)
+    """Where the models have been lowest."""
+    fence: np.ndarray = stored("fence", EMPTY, on_host=True)
+    fenced_at: float = stored("fenced_at", inf)
+    """After going back there: each variable's widest range, until f falls below this."""
 
     def __init__(self, problem: Problem) -> None:
         self.view, self.space, self.objective = HostView(problem), problem.space, problem.objective
@@ -113,6 +140,15 @@ class NoisySearch(Stateful):
         settled = (abs(self.frame).max(axis=1) <= _SETTLED * sizes).all()
         return self.quiet >= self.patience or bool(vanished and settled)
 
+    @property
+    def is_resolved(self) -> bool:
+        return bool(self.highest - self.levels[0] > _RESOLVED * self.noise)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the noise is that of the constraints, beside which f has none."""
+        return self.borrowed > _SURE * self.measured
+
     def lead(self) -> Lead:
         """The centre, with the model's value."""
         point, f, c = self.view.whole(self.centre), float(self.levels[0]), self.levels[1:]
@@ -124,24 +160,34 @@ class NoisySearch(Stateful):
 
     def verdict(self) -> Stop:
         """That of a search which has ended."""
-        resolved = self.highest - self.levels[0] > _RESOLVED * self.noise
-        return drowned(self.noise) if resolved else Stop(Cause.NOISY)
+        if not self.is_resolved:
+            return Stop(Cause.NOISY)
+        if self.is_exact:
+            return converged(
+                "Nothing more can be told from the noise in the constraints, which is worth about "
+                f"{self.noise:.1g} in `fun`."
+            )
+        return drowned(self.noise)
 
     def begin(self, x: Array, f: float, c: np.ndarray | None, first_f: float) -> None:
         """Set out from `x`, where one call gave `f`, with a sample along the axes."""
+        advice = "Use `cmaes`, which needs far less."
+        self.space.require(_MATRICES * self.capacity**2, "The regression on a noisy `fun`", advice)
         view, scales, c = self.view, self.objective.scales, EMPTY if c is None else c
         sample, noise = Visits(view), scales.noise
+        telling = _SURE * noise
         centre, guess = view.part(x), _FIRST_EDGE * view.part(scales.guess(x))
         levels = np.append(f, c)
         if np.isfinite(again := sample.visit(centre)).all():  # `f` may be the luckiest of many
             levels = again
-        edges = self._first_edges(sample, centre, levels, guess)
+        edges = self._first_edges(sample, centre, levels, guess, telling)
         # Where x0 was no guide to the sizes, each variable's may depend on the others.
         best = int(np.nan_to_num(np.array(sample.values)[:, 0], nan=inf).argmin())
-        lower = sample.values[best][0] < levels[0] - _SURE * noise
+        lower = sample.values[best][0] < levels[0] - telling
         if lower and not c.size and (edges > _MISLED * guess).any():
             centre, levels = sample.points[best], sample.values[best]
-            edges = self._first_edges(sample, centre, levels, np.maximum(guess, abs(centre) / 3))
+            guess = np.maximum(guess, abs(centre) / 3)
+            edges = self._first_edges(sample, centre, levels, guess, telling)
 
         self.points, self.values = np.array(sample.points), np.array(sample.values)
         self.centre, self.levels, self.frame = centre, levels, np.diag(edges)
@@ -149,13 +195,19 @@ class NoisySearch(Stateful):
         self.first_sizes, self.variances, self.row_variances = edges / _FIRST_EDGE, EMPTY, EMPTY
         self.multipliers = self.penalties = 0 * c
         self.record, self.quiet, self.widened, self.highest = levels, 0, False, -inf
-        self._plan(*self._fit(centre, levels), 0 * centre, 1.0)
+        self._note_best()
+        self._plan(self._fit(centre, levels), 0 * centre, 1.0)
 
     def _first_edges(
-        self, sample: Visits, centre: np.ndarray, levels: np.ndarray, edges: np.ndarray
+        self,
+        sample: Visits,
+        centre: np.ndarray,
+        levels: np.ndarray,
+        edges: np.ndarray,
+        change: float,
     ) -> np.ndarray:
-        """`edges`, resized until f changes along each by three times its noise."""
-        noise = np.append(self.objective.scales.noise * (_SURE / CLEAR), 0 * levels[1:])
+        """`edges`, resized until f changes along each by `change`."""
+        noise = np.append(change / CLEAR, 0 * levels[1:])
         sampler = Sampler(sample.if_finite, centre, levels, abs(levels), noise, *self.view.bounds)
         stencil = sampler.along_axes(edges, 0.0, both_sides=True)
         return edges if stencil is None else np.minimum(stencil.lengths, stencil.widest)
@@ -166,13 +218,48 @@ class NoisySearch(Stateful):
         idle, moved = self.promise < self.noise, abs(f - self.measured_f) > _SURE * self.measured
         stale = moved and (stuck or (idle and abs(f) < _FALLEN * abs(self.measured_f)))
         doubted = idle and self.noise > _DOUBTED * self.measured and self.pooled < _MOST_POOLED
-        if stale or doubted:
+        if self._has_strayed():
+            self._look_back()
+        elif stale or doubted:
             self._measure_again()
         elif stuck:
-            self._set_frame(self.frame * _WIDER)
-            self.variances, self.widened = self.variances * _WIDER**POWERS, True
+            self._widen()
         else:
             self._try_step()
+
+    def _widen(self) -> None:
+        """Start again from a wider region, and far wider where a variable has shown nothing."""
+        sample, spans = Visits(self.view), _WIDER * row_lengths(self.frame)
+        edges = self._first_edges(sample, self.centre, self.levels, spans, _RESOLVED * self.noise)
+        stretch = np.where(edges > _BLIND * spans, edges / spans, 1.0)
+        self._take_in(sample)
+        self._set_frame(self.frame * (_WIDER * stretch[:, None]))
+        self.variances, self.widened = self.variances * _WIDER**POWERS, True
+
+    def _has_strayed(self) -> bool:
+        """Whether the model's value has risen clearly above its best, as the region has grown."""
+        risen = self.levels[0] - self.best_levels[0] > _SURE * self.measured > 0
+        if not risen or self.constraints is not None:
+            return False
+        return bool((row_lengths(self.frame) > _GROW * row_lengths(self.best_frame)).all())
+
+    def _look_back(self) -> None:
+        """Return to the best point if it is still lower: too wide a region smooths a dip away."""
+        sample = Visits(self.view)
+        values = np.array([sample.visit(self.best_centre)[0] for _ in range(_SECOND_LOOK)])
+        values = values[np.isfinite(values)]
+        self._take_in(sample)
+        self.best_levels = np.array([values.mean() if values.size else inf])
+        if self.best_levels[0] < self.levels[0] - _BETTER * self.measured:
+            self.centre, self.levels = self.best_centre, self.best_levels
+            self.frame, self.variances = self.best_frame * _SHRINK, EMPTY
+            self.fence = row_lengths(self.frame)
+            self.fenced_at = float(self.levels[0]) - _SURE * self.measured
+            self._plan(self._fit(self.centre, self.levels), 0 * self.centre, 1.0)
+            self._note_best()
+
+    def _note_best(self) -> None:
+        self.best_centre, self.best_levels, self.best_frame = self.centre, self.levels, self.frame
 
     def _try_step(self) -> None:
         """Try the planned step and some points around it, fit anew, and plan the next."""
@@ -186,7 +273,7 @@ class NoisySearch(Stateful):
             sample.visit(around + self.frame.dot(offset))
 
         self._take_in(sample)
-        fit, rows = self._fit(around, found if seen > 0 else self.levels)
+        fit, rows, _ = models = self._fit(around, found if seen > 0 else self.levels)
         old, new = np.linalg.solve(self.frame, (np.array([self.centre, trial]) - around).T).T
         levels = np.append(fit.values(old), self.levels[1:]), np.append(fit.values(new), found[1:])
         if rows is not None:  # noisy constraints are better known from their models too
@@ -201,14 +288,20 @@ class NoisySearch(Stateful):
         else:
             levels[0][0] = min(levels[0][0], self.levels[0] + _SURE * fit.noise)
             self.levels = levels[0]
-        self._plan(fit, rows, new if gain > 0 else old, factor)
+        if self.levels[0] < self.best_levels[0]:
+            self._note_best()
+        if self.levels[0] < self.fenced_at:
+            self.fence = EMPTY
+        self._plan(models, new if gain > 0 else old, factor)
         self._keep_count(fit, rows, len(sample.points))
+        if self.constraints is None and self.has_ended and not self.is_resolved:
+            self.centre, self.levels = self.best_centre, self.best_levels  # it has only wandered
 
     def _merit(self, values: np.ndarray) -> float:
         return float(values[0] + self.penalties.dot(self.view.violation(values[1:])))
 
-    def _fit(self, origin: np.ndarray, levels: np.ndarray) -> tuple[Regression, Regression | None]:
-        """Models of f and of the constraints, from which the far and the old points are dropped."""
+    def _fit(self, origin: np.ndarray, levels: np.ndarray) -> Models:
+        """Models of the sample, from which the far and the old points are dropped."""
         u = np.linalg.solve(self.frame, (self.points - origin).T).T
         distances = np.sqrt(np.vecdot(u, u))
         newest = np.argsort(np.maximum(distances, 2.0)[::-1], kind="stable")[: self.capacity]
@@ -221,20 +314,26 @@ class NoisySearch(Stateful):
         u, values = u[kept][near], self.values[near]
         seen = values[np.isfinite(values[:, 0]), 0]
         self.highest = max(self.highest, float(seen.max(initial=-inf)))
-        noise = self._noise_range(levels[0], seen)
-        fit = Regression(u, values[:, :1], levels[:1], self.variances, noise)
-        if self.constraints is None:
-            return fit, None
-        finite = np.isfinite(values).all(axis=1)
-        return fit, Regression(
-            u[finite], values[finite, 1:], levels[1:], self.row_variances, (0.0, inf)
-        )
+        finite, rows = np.isfinite(values).all(axis=1), None
+        if self.constraints is not None:
+            rows = Regression(
+                u[finite], values[finite, 1:], levels[1:], self.row_variances, (0.0, inf)
+            )
+            self.borrowed = float(
+                abs(self.multipliers).dot(rows.sizes) * rows.noise / rows.sizes[0]
+            )
+        if (wall := wall_between(u, finite)) is not None:  # or else what is not finite seems high
+            u, values = u[finite], values[finite]
+        least, most = (max(end, self.borrowed) for end in self._noise_range(levels[0], seen))
+        fit = Regression(u, values[:, :1], levels[:1], self.variances, (least, most))
+        return Models(fit, rows, wall)
 
     def _noise_range(self, f: float, values: np.ndarray) -> tuple[float, float]:
         """What the noise can be near a value of `f`. It may be in proportion to that."""
         steps = np.diff(np.sort(values))
         if not steps[:_TIED].any() and steps.any():  # f is rounded, and close by seems exact
-            self.measured, self.measured_f = float(steps[steps > 0].min()) / sqrt(12), f
+            rounding = float(steps[steps > 0].min()) / sqrt(12)
+            self.measured, self.measured_f = max(rounding, self.measured), f
         measured, then = self.measured, self.measured_f
         least = measured / 2 if abs(f - then) <= _SURE * measured else 0.0
         return least, 2 * measured * max(1.0, abs(f) / (abs(then) + measured))
@@ -252,21 +351,26 @@ class NoisySearch(Stateful):
             return 1.0
         return _SHRINK if gain < _POOR * self.promise else 1.0 if length > 0.4 else 0.8
 
-    def _plan(
-        self, fit: Regression, rows: Regression | None, centre: np.ndarray, factor: float
-    ) -> None:
+    def _plan(self, models: Models, centre: np.ndarray, factor: float) -> None:
         """Choose the next step and the next region. `centre` is in the coordinates of the fits."""
+        fit, rows, wall = models
         (gradient,), (hessian,) = fit.derivatives(centre)
         self.noise = max(fit.noise, self.objective.precision * abs(self.levels[0]))
         rise = np.linalg.norm(hessian, 2) / 2 + np.linalg.norm(gradient)
         if rise < _LEAST_RISE * self.noise and fit.misfit < self.noise:
             factor = max(factor, 1.3)
+        if self.is_exact and self.promise <= self.noise and rise > _MOST_RISE * self.noise:
+            factor = min(factor, 1 / _DRIFT)
 
         lower, upper, c = *(side - self.centre for side in self.view.bounds), self.levels[1:]
         if self.constraints is not None:
             lower = np.append(self.constraints.lower - c, lower)
             upper = np.append(self.constraints.upper - c, upper)
         limits = Limits(lower, upper, self.frame)
+        if wall is not None:  # which is one more bound
+            room = max(wall.height - wall.normal.dot(centre), 0.0)
+            frame = np.vstack((self.frame, wall.normal))
+            limits = Limits(np.append(lower, -inf), np.append(upper, room), frame)
         step, self.multipliers = best_step(fit, rows, centre, factor, limits, self.multipliers)
         self.promise = (fit.values(centre) - fit.values(centre + step)).item()
         if rows is not None:
@@ -302,6 +406,8 @@ class NoisySearch(Stateful):
         widest = np.minimum(
             _WIDEST * self.first_sizes + abs(self.centre), np.diff(self.view.bounds, axis=0)[0]
         )
+        if self.fence.size:
+            widest = np.minimum(widest, self.fence)
         frame = frame * np.minimum(widest / row_lengths(frame), 1.0)[:, None]
         units = row_lengths(frame) + _DIGITS * self.space.eps * sizes * (self.centre != 0)
         left, lengths, _ = np.linalg.svd(frame / units[:, None])
@@ -334,7 +440,7 @@ class NoisySearch(Stateful):
 
         found, before = scatter_along(op, line, 1.0, True).deviation, self.measured
         self._take_in(sample)
-        if _SURE * found < self.noise:
+        if _SURE * max(found, self.borrowed) < self.noise:
             self.quiet = 0
         found = found or self.noise
         pooled = self.pooled if _SURE * found > before else 0
