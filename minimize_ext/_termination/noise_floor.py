@@ -37,15 +37,16 @@ class NoiseFloor(Stateful):
 
         self.solver, self.search = solver, NoisySearch(solver.problem)
 
-    def is_called_for(self, accuracy: Accuracy) -> bool:
+    def is_called_for(self, accuracy: Accuracy, smooth: bool = False) -> bool:
         """Whether it is noise, and no tolerance, that has ended the method's steps.
 
         A verification misses noise that comes with NaN or as rare outliers, and a given final
-        resolution leaves it out. One more call at x shows those.
+        resolution leaves it out. One more call at x shows those, unless f was found `smooth` there.
         """
         solver, view, scales = self.solver, self.search.view, self.solver.objective.scales
         negligible = max(SLACK * FTOL * accuracy.span, accuracy.least / DEVIATIONS)
-        if (scatter := view.scatter_at(solver.x, solver.f, negligible)) > negligible:
+        scatter = 0.0 if smooth else view.scatter_at(solver.x, solver.f, negligible)
+        if scatter > negligible:
             scales.note_noise(max(scatter, scales.noise), solver.f, True)
             return True
         loud = scales.noise > negligible and solver.is_misled_by_noise()

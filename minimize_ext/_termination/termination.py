@@ -188,7 +188,8 @@ class Termination(Stateful):
         if verdict in (Verdict.LOWER, Verdict.REMEASURED):
             return self._go_on(lead, accuracy)
         ended = verdict in (Verdict.CONVERGED, Verdict.NOISY)
-        if ended and self.floor is not None and self.floor.is_called_for(accuracy):
+        smooth = bool(verification.smooth)
+        if ended and self.floor is not None and self.floor.is_called_for(accuracy, smooth):
             return self._hand_over(self.floor, accuracy)
         if lead.f < f:
             self._complete(lead)

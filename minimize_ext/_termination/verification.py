@@ -71,6 +71,8 @@ class Verification(Verdicts):
         super().__init__(site, wanted)
         self.monitor, no = monitor, wanted & False
         self._polished = no
+        self.smooth = no
+        """Whether a close look has found the values, that at x among them, on a parabola."""
         self.shown = Evidence(no, no, no, no, no, no, no)
         self._last_step: Array | None = None
 
@@ -216,6 +218,7 @@ class Verification(Verdicts):
         # Values near zero do not show the size of the terms whose rounding they carry.
         extent = each.minimum(abs(shape.rise) / shape.radius / shape.radius, site.accuracy.span)
         landscape.scales.note_magnitude(extent, self.open & shape.smooth & site.vanishing)
+        self.smooth = shape.smooth
         smooth, kinked = shape.smooth, self._diagnose(sizes, shape)
         self._ask_samples(sizes, shape, kinked)
         if landscape.exact and self.any_open():
