@@ -176,6 +176,17 @@ def test_a_limit_before_any_finite_value_is_a_failure(value, limit):
     assert not cmaes(lambda x: value, [1, 2], **limit).success
 
 
+@pytest.mark.parametrize(("seed", "n"), [(1, 2), (6, 2), (9, 3)])
+def test_a_regression_that_goes_astray_does_not_replace_a_lower_point(seed, n):
+    rng = np.random.default_rng(seed)
+
+    def rate(x):
+        return 1 - 0.9 * np.exp(-((x - 1) ** 2).sum(-1))
+
+    result = cmaes(lambda x: rng.binomial(20, rate(x)) / 20, np.zeros(n), vectorized=True)
+    assert rate(result.x) < 0.1 + 0.07  # one deviation
+
+
 def test_the_default_limit_binds_every_call_on_a_sampled_plateau(monkeypatch):
     def run():
         rng = np.random.default_rng(1)
