@@ -30,6 +30,8 @@ class Objective(Protocol):
     """The user's own, which is neither counted nor checked."""
     alone: Callable[..., Any] | None
     """That without the gradient, if automatic differentiation adds one."""
+    after_value: Callable[[], None] | None
+    """Follows each `value` of a `fun` that returns no gradient."""
     nfev: int
     njev: int
     differenced: bool

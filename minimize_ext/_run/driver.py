@@ -129,19 +129,16 @@ class Run:
     @contextmanager
     def _after_each_call(self, observers: Sequence[Observer]) -> Iterator[None]:
         """Have the `observers` follow each value that the solver or the verification asks for."""
-        value = self.objective.value
 
-        def observed(x: Array) -> float:
-            f = value(x)
+        def observe() -> None:
             for observer in observers:
                 observer(self)
-            return f
 
-        vars(self.objective)["value"] = observed
+        self.objective.after_value = observe
         try:
             yield
         finally:
-            del vars(self.objective)["value"]
+            self.objective.after_value = None
 
     def _differentiate_best(self) -> None:
         """A failure returns the lowest point, where a verification may have taken no gradient."""

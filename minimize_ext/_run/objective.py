@@ -60,6 +60,7 @@ class CountedObjective(Stateful):
     """Whether `fun` returns many values."""
     differences: Differences | None = None
     alone: Callable[..., Any] | None = None
+    after_value: Callable[[], None] | None = None
     aside: Callable[[], AbstractContextManager[Any]] = nullcontext
     """A block in which calls of `fun` leave no trace in the user's object."""
     _joint: tuple[Array, Array] | None = None
@@ -122,6 +123,8 @@ class CountedObjective(Stateful):
             (f,) = self.space.floats(f)
         if f < self.best_f:
             self.remember(x, f, None)
+        if self.after_value is not None:
+            self.after_value()
         return f
 
     def value_alone(self, x: Array) -> float:

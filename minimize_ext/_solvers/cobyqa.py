@@ -173,14 +173,8 @@ class COBYQA(COBYLA):
 
     def noisy_step(self) -> Report:
         search = self.search
-        if not search.has_begun:
-            search.begin(self.x, self.f, self.c, self.first_f)
-        elif search.has_ended:
-            self.end_at(search.lead())
-            raise search.verdict()
-        else:
-            search.step()
-        self.move_to_lead(search.lead())
+        if (verdict := self.step_with(search, self.c, self.first_f)) is not None:
+            raise verdict
         self.objective.scales.note_noise(search.noise, self.f, True)
         self.require_above_target()
         return ITERATED

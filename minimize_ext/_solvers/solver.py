@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import inf, isfinite, nan
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from .._parts import checks
 from .._parts.arrays import Array, Scalar
@@ -14,6 +14,9 @@ from .._parts.report import Lead, Model, Report
 from .._parts.state import Stateful, stored
 from .._parts.stop import Cause, Stop
 from .._parts.tolerances import DEFAULT, Tolerances, gradient_norm, tolerances
+
+if TYPE_CHECKING:
+    from .._parts.direct.noisy_search import NoisySearch
 
 
 @dataclass(frozen=True)
@@ -195,6 +198,21 @@ class Solver(Stateful):
     def move_to_lead(self, lead: Lead) -> None:
         """Stand at `lead`, with no plan for the method's own steps from there."""
         self.x, self.f = lead.x, lead.f
+
+    def step_with(self, search: "NoisySearch", c: Any, first_f: float) -> Stop | None:
+        """Move along with a search by regression. Gives the verdict once that has ended.
+
+        It begins from the present point, where the constraints have the values `c`.
+        """
+        if not search.has_begun:
+            search.begin(self.x, self.f, c, first_f)
+        elif search.has_ended:
+            self.end_at(search.lead())
+            return search.verdict()
+        else:
+            search.step()
+        self.move_to_lead(search.lead())
+        return None
 
     def end_at(self, lead: Lead) -> None:
         """End at the point that a regression trusts, whether or not its value is lower."""

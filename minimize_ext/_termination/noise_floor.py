@@ -62,18 +62,10 @@ class NoiseFloor(Stateful):
 
     def step(self, first_f: float) -> Stop | None:
         """Move the solver along with the search. Gives the verdict once that has ended."""
-        solver, search = self.solver, self.search
-        if not search.has_begun:
-            constraints, x = solver.problem.constraints, solver.x
-            c = None if constraints is None else constraints.values(solver.space.to_host(x))
-            search.begin(x, solver.f, c, first_f)
-        elif search.has_ended:
-            solver.end_at(search.lead())
-            return search.verdict()
-        else:
-            search.step()
-        solver.move_to_lead(search.lead())
-        return None
+        solver, constraints, c = self.solver, self.solver.problem.constraints, None
+        if constraints is not None and not self.search.has_begun:
+            c = constraints.values(solver.space.to_host(solver.x))
+        return solver.step_with(self.search, c, first_f)
 
 
 def advice_on_noise(solver: Solver, stop: Stop, first_f: float) -> str:

@@ -286,18 +286,21 @@ class AveragedRounds(Unchecked):
             elif self._is_steep(mean) and gap <= _NARROW_GAP * gain:
                 if died <= 0 and self.safe_rate <= self.rate:
                     self.safe_rate = self.rate * _FACTOR**0.5
-                self.rate = min(self.rate * _FACTOR, max(self.rate, self.safe_rate))
+                self._raise_rate(_FACTOR)
         elif finding is Round.SLIPPED:
             self.rate /= _FACTOR
         elif finding is Round.UNCLEAR and not self.panel:
             if self.is_rugged and mean.slope < 0:  # which is the less noisy witness
-                self.rate = min(self.rate * _IDLE_FACTOR, max(self.rate, self.safe_rate))
+                self._raise_rate(_IDLE_FACTOR)
             else:
                 self.rate /= _IDLE_FACTOR
             self.idle, self.in_noise, to_beat = self.idle + 1, True, self.base_f
             self.exhausted = self.idle >= _MOST_IDLE * (2 if self.is_rugged else 1)
         self.base_x, self.base_f, self.base_live = mean.x, to_beat, mean.live
         self.round_length = min(2 * self.round_length, max(self.source.rows, _RUGGED_STEPS))
+
+    def _raise_rate(self, factor: float) -> None:
+        self.rate = min(self.rate * factor, max(self.rate, self.safe_rate))
 
     def _revise_panel(self, in_doubt: bool) -> None:
         """A panel grows with the rounds, and with doubt. Only all the data can end the rounds."""

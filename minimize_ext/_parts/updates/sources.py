@@ -95,10 +95,13 @@ class MiniBatches(Stateful):
         size = self._size(self.epoch) if callable(self._size) else self._size
         return min(checks.count("batch_size", size, 1), self.rows)
 
+    def _deal(self, size: int, position: int) -> Pieces:
+        return self.data.deal(size, position, partial(self._randomness.shuffle, epoch=self.epoch))
+
     def sample_gradients(self, x: Array, count: int) -> Iterator[Array]:
         """Those of some batches, each valid until the next. The epoch goes on as if without."""
-        size, shuffle = self.size(), partial(self._randomness.shuffle, epoch=self.epoch)
-        epochs = (self.data.deal(size, 0, shuffle) for _ in range(count))
+        size = self.size()
+        epochs = (self._deal(size, 0) for _ in range(count))
         for batch, _ in islice(chain.from_iterable(epochs), count):
             yield self._objective.borrow_with(batch, x, None)[1]
 
@@ -129,8 +132,8 @@ class MiniBatches(Stateful):
     def evaluate(self, x: Array, spare: Array | None) -> tuple[Scalar, Array]:
         """As `Objective.borrow`, on the next batch."""
         if self._dealing is None:
-            size, shuffle = self.size(), partial(self._randomness.shuffle, epoch=self.epoch)
-            self._dealing = size, self.data.deal(size, self.position, shuffle)
+            size = self.size()
+            self._dealing = size, self._deal(size, self.position)
         size, dealt = self._dealing
         batch, rows = next(dealt)
         found = self._objective.borrow_with(batch, x, spare)
