@@ -7,8 +7,8 @@ start and the best value that either solver found. Calls are those of `fun` and 
 success is a run that reports success and has not solved the problem.
 
 The problems are those of Gratton and Toint's S2MPJ, loaded through OptiProfiler and expanded by
-`straight_line`. Those listed in cutest_problems.json are the *tuning set*: the methods were tuned
-on them.
+`straight_line`. The sets are in cutest_problems.json. The methods were tuned on `unconstrained`,
+`bounded` and `constrained`, the *tuning set*. `cobyqa` was never tuned on those named `unseen_`.
 """
 
 import argparse
@@ -163,7 +163,7 @@ def main():
     parser.add_argument(
         "problems",
         nargs="+",
-        help=f"parts of the tuning set ({', '.join(SETS)}), or problems' names",
+        help=f"sets ({', '.join(SETS)}), each of which gets a line, or problems' names",
     )
     parser.add_argument("--seed", type=int, default=0, help="0 for the standard starts")
     parser.add_argument("--budget", type=int, default=3000, help="most calls for each run")
@@ -171,8 +171,10 @@ def main():
     parser.add_argument("--real-loader", action="store_true", help="S2MPJ's own, slow evaluation")
     parser.add_argument("-v", "--verbose", action="store_true")
     options = vars(parser.parse_args())
-    names = [name for entry in options.pop("problems") for name in SETS.get(entry, [entry])]
-    compare(getattr(minimize_ext, options.pop("method")), names, **options)
+    method, entries = getattr(minimize_ext, options.pop("method")), options.pop("problems")
+    groups = [SETS[entry] for entry in entries if entry in SETS]
+    for names in filter(None, [*groups, [entry for entry in entries if entry not in SETS]]):
+        compare(method, names, **options)
 
 
 if __name__ == "__main__":
