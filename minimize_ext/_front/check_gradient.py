@@ -9,15 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._parts import checks
-from .._parts.arrays import Array, Space, space_of
+from .._parts.arrays import Array, space_of
 from .._parts.box import Box, limits_of, project
 from .._run.objective import CountedObjective
 from .._run.returns import split_pair
-from .form import Form, flatten, is_module
+from .._solvers.solver import Spec
+from .form import Form, is_module
 from .form_bounds import flat_bounds
 from .functions import Functions
 from .inputs import make_box
 from .point import left_as_found
+from .translation import Translation
 
 # Beyond this many variables, they are moved in as many groups, so that the cost stays the same.
 _MOST_GROUPS = 100
@@ -93,12 +95,17 @@ def check_gradient(
     """
     if (callable(x) and not is_module(x)) or not (callable(jac) or jac is True):
         raise TypeError("Call check_gradient(fun, x, jac), where `jac` is a function or True.")
-    given, (form, x) = x, flatten(x)
+    given, translation = x, Translation(x)
+    form, (x,) = translation.form, translation.start
     space = space_of(x)
     with left_as_found(given), space.active():
         box = make_box(space, flat_bounds(form, bounds))
-        x = project(space, x, *limits_of(box))
-        objective = _make_objective(space, box, fun, jac, x, args, form)
+        x, args = project(space, x, *limits_of(box)), args if isinstance(args, tuple) else (args,)
+        value = fun(translation.show(space.copy(x)), *args)
+        residuals = _is_vector(split_pair(value)[0] if jac is True else value)
+        spec = Spec("check_gradient", residuals=residuals)
+        translation.adapt(spec, Functions(fun, jac, None, None), args, order=0, views=False)
+        objective = translation.make_objective(space, box, {})
         with np.errstate(all="ignore"):
             f, g = objective.value_and_gradient(x)
             if not isfinite(f):
@@ -111,24 +118,12 @@ def check_gradient(
     return _verdict(groups, slopes, rtol, form)
 
 
-def _make_objective(
-    space: Space,
-    box: Box | None,
-    fun: Callable[..., Any],
-    jac: Any,
-    x: Array,
-    args: Any,
-    form: Form | None,
-) -> CountedObjective:
-    args = args if isinstance(args, tuple) else (args,)
-    value = fun(space.copy(x), *args) if form is None else form.call(fun, space.copy(x), *args)
-    value = split_pair(value)[0] if jac is True else value
-    objective_type: type[CountedObjective] = CountedObjective
-    if (len(value) if isinstance(value, list) else prod(getattr(value, "shape", ()))) > 1:
-        from .._run.residuals import ResidualObjective as objective_type
-    if form is not None:
-        fun, jac, *_ = form.adapt(Functions(fun, jac, None, None), objective_type.is_vector)
-    return objective_type(space, box, fun, jac, args)
+def _is_vector(value: Any) -> bool:
+    if isinstance(value, tuple) and len(value) == 2:  # far likelier (value, gradient)
+        return False
+    return (
+        len(value) if isinstance(value, list | tuple) else prod(getattr(value, "shape", ()))
+    ) > 1
 
 
 class _Surveyor:

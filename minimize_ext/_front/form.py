@@ -26,6 +26,8 @@ from .trees import Leaf, filled, is_branch, leaves_of, mapped, matched
 
 def flatten(x0: Any, xp: Any = None) -> tuple["Form | None", Array]:
     """The form of `x0`, or None for a real vector; and its entries as a new real vector."""
+    if type(x0) is np.ndarray and x0.ndim == 1 and x0.dtype.kind == "f" and xp is None:
+        return None, start_vector(x0)  # the usual case, without the questions below
     if is_module(x0):
         from .module_form import flatten_module  # PyTorch is optional
 
@@ -166,13 +168,12 @@ class Form:
 
     def adapt(self, functions: Functions, residuals: bool) -> Functions:
         """The functions as ones of the vector. A Jacobian of `residuals` is over it already."""
-        fun, jac, hess, hessp, *_ = functions
+        fun, jac, hess, hessp, _ = functions
         return Functions(
             self.wrap(fun, _joint if jac is True and not residuals else _as_returned),
             self.wrap(jac, _as_returned if residuals else _gradient),
             hess if isinstance(hess, type) or hasattr(hess, "matvec") else self.wrap(hess),
             self.wrap(hessp, _product),
-            self.show,
         )
 
     def differentiate(
@@ -188,9 +189,9 @@ class Form:
         """What is no function stays as it is, for those who check it."""
         return partial(how or _as_returned, self, function) if callable(function) else function
 
-    def convert(self, result: OptimizeResult) -> None:
-        """Put the points and the gradient of a result in the user's form."""
-        names = ("x", "grad", "lagrangian_grad") if "lagrangian_grad" in result else ("x", "jac")
+    def convert(self, result: OptimizeResult, gradients: tuple[str, ...]) -> None:
+        """Put the points of a result, and its fields that are `gradients`, in the user's form."""
+        names = ("x", *gradients)
         result.update({name: self.unpack(result[name]) for name in names if name in result})
         if "allvecs" in result:
             result["allvecs"] = [*map(self.unpack, result["allvecs"])]

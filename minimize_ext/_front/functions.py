@@ -14,8 +14,6 @@ class Functions(NamedTuple):
     """A function, True if `fun` returns the gradient too, or None."""
     hess: Any
     hessp: Any
-    for_callback: Callable[[Any], Any] | None = None
-    """Turns the solver's x into what the callback expects, if those differ."""
     value: Callable[..., Any] | None = None
     """The value alone, where `fun` adds a gradient that costs time."""
 

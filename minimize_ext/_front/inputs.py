@@ -1,6 +1,6 @@
 """The start, the bounds and other arguments, from the forms that people give them in."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import repeat
 from math import inf
 from operator import is_
@@ -93,6 +93,11 @@ def start_array(x0: Any, name: str = "'x0'") -> Any:
             f"`torch.nn.Module`: {error}."
         ) from None
     return np.asarray(numbers, float).reshape(array.shape)
+
+
+def reusable(bounds: Any) -> Any:
+    """`bounds`, such that they can be read twice. A spent `zip` would pass for no bounds."""
+    return list(bounds) if isinstance(bounds, Iterator) else bounds
 
 
 def make_box(space: Space, bounds: Any) -> Box | None:

@@ -70,8 +70,8 @@ class JaxForm(Form):
         kept = _COMPILED.setdefault(fun, {}).setdefault(repr(self.tree), {})
         return Traceable(self.wrap(proxy(fun)), args, kept)
 
-    def convert(self, result: OptimizeResult) -> None:
-        super().convert(result)
+    def convert(self, result: OptimizeResult, gradients: tuple[str, ...]) -> None:
+        super().convert(result, gradients)
         for name, value in result.items():
             if type(value) is np.ndarray or name == "final_simplex":
                 result[name] = self._placed(value)

@@ -4,7 +4,6 @@ With x = p - q and p, q >= 0, the term is linear, and the bounds give exact zero
 and Wright 2007, Gradient projection for sparse reconstruction).
 """
 
-from collections.abc import Callable
 from functools import cached_property
 from math import inf
 from typing import Any
@@ -53,10 +52,8 @@ class Split:
                 difference_options[name] = space.xp.concat([steps, steps])
         lower, upper = box or (space.full(self.n, -inf), space.full(self.n, inf))
         jac = self._gradient if callable(inner.jac) else inner.jac
-        convert: Callable[[Any], Any] = inner.for_callback or (lambda x: x)
-        functions = Functions(self._fun, jac, None, None, lambda z: convert(self.join(z)))
         box = Box(self._parts(lower, upper), self._parts(upper, lower))
-        return self._parts(x0, x0), box, functions
+        return self._parts(x0, x0), box, Functions(self._fun, jac, None, None)
 
     def _parts(self, positive: Array, negative: Array) -> Array:
         space, weighed = self._space, self.weights > 0

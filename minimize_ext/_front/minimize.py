@@ -6,9 +6,9 @@ from typing import Any, NoReturn
 import scipy.optimize
 from scipy.optimize import OptimizeResult
 
-from .._run.callback import plain
 from .form import flatten
 from .inputs import each_constraint
+from .interior import plain
 from .method import Method
 from .methods import METHODS, bfgs, find_method, lbfgsb, slsqp, trust_constr
 from .options import all_options

@@ -62,7 +62,7 @@ class ModuleForm(Form):
         self.load(x)
         return self.module
 
-    def convert(self, result: OptimizeResult) -> None:
+    def convert(self, result: OptimizeResult, gradients: tuple[str, ...]) -> None:
         x = result["x"]
-        super().convert(result)
+        super().convert(result, gradients)
         result["x"] = self.show(x)

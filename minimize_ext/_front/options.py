@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cache
 from math import inf
 from sys import float_info
@@ -32,9 +32,11 @@ class RunOptions:
     checkpoint: Any = None
     checkpoint_every: float | None = None
     xp: Any = None
+    prints_iterations: bool = field(default=False, init=False)
+    """No option of its own: `verbose` sets it."""
 
 
-RUN_OPTIONS = {field.name: field.default for field in fields(RunOptions)}
+RUN_OPTIONS = {each.name: each.default for each in fields(RunOptions) if each.init}
 DIFFERENCE_OPTIONS: dict[str, Any] = {
     "diff": None,
     "eps": None,
@@ -93,24 +95,34 @@ def sort_options(
             setattr(run, name, value)
         elif name in DIFFERENCE_OPTIONS or name == "jac_sparsity":
             for_objective[name] = value
+    if "l1" in unknown and given["l1"] is not None:  # a warning would not do: it changes f
+        raise ValueError(f"Method {spec.name} cannot handle `l1`. Use `lbfgsb`, which can.")
     if unknown:
         warn_unknown(known, unknown)
     if (tol := given.get("tol")) is not None:
         for_solver = dict.fromkeys(spec.tol, checked_tol(spec, tol)) | for_solver
-    if spec.scipy_name and run.maxiter is not None:  # SciPy takes a negative limit for zero
-        run.maxiter = max(checks.number("maxiter", run.maxiter), 0)
-    run.maxiter = checks.count("maxiter", run.maxiter)
+    if "diff" in for_objective:
+        for_objective["diff"] = checks.choice("diff", for_objective["diff"], SCHEMES)
+    _check_limits(spec, run)
     if given.get("iprint") is not None and "iprint" in known:
-        verbose = checks.number("iprint", given["iprint"]) > 0
-        run.disp = run.disp and verbose if "iprint" in own else run.disp or verbose
+        prints = checks.number("iprint", given["iprint"]) > 0
+        run.disp = run.disp and prints if "iprint" in own else run.disp or prints
+    if "verbose" in for_solver:
+        verbose = checks.count("verbose", for_solver["verbose"])
+        run.disp, run.prints_iterations = run.disp or verbose, verbose > 1
+    return run, for_objective, for_solver
+
+
+def _check_limits(spec: Spec, run: RunOptions) -> None:
+    if run.maxiter is not None:
+        if spec.scipy_name:  # SciPy takes a negative limit for zero
+            run.maxiter = max(checks.number("maxiter", run.maxiter), 0)
+        run.maxiter = checks.count("maxiter", run.maxiter)
     run.maxtime = checks.number("maxtime", run.maxtime, 0)
     if run.checkpoint_every is not None:
         run.checkpoint_every = checks.number("checkpoint_every", run.checkpoint_every, 0)
         if run.checkpoint is None:
             raise ValueError("`checkpoint_every` needs `checkpoint`, the path of a file to write.")
-    if "diff" in for_objective:
-        for_objective["diff"] = checks.choice("diff", for_objective["diff"], SCHEMES)
-    return run, for_objective, for_solver
 
 
 def settle_eps(

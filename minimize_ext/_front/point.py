@@ -13,13 +13,12 @@ from .._parts.box import limits_of, project
 from .._parts.measure.differences import SCHEMES
 from .._parts.problem import Problem
 from .._run.hessian import make_hessian
-from .._run.objective import CountedObjective
 from .._run.returns import NoSecondDerivative
 from .._solvers.solver import Spec
 from .form import flatten, is_module
 from .form_bounds import flat_bounds
 from .functions import Functions, resolve_jac
-from .inputs import make_box
+from .inputs import make_box, reusable
 from .translation import Translation
 
 T = TypeVar("T")
@@ -39,18 +38,18 @@ class Point:
         if isinstance(jac, str):
             scheme, jac, order = checks.choice("jac", jac, SCHEMES), None, 0
         given = Functions(*resolve_jac(given.fun, jac), given.hess, given.hessp)
-        args = args if isinstance(args, tuple) else (args,)
-        self._given, self._translation = x, Translation(x)
-        fun, jac, hess, hessp, *_ = self._translation.functions(spec, given, args, order, True)
-        self.form, self.x = self._translation.form, self._translation.start[0]
+        self._given = x
+        self._translation = translation = Translation(x)
+        translation.adapt(spec, given, args, order, views=True)
+        self.form, self.x = translation.form, translation.start[0]
         space = space_of(self.x)
         with space.active():
             box = make_box(space, flat_bounds(self.form, bounds))
             if not space.xp.all(project(space, self.x, *limits_of(box)) == self.x):
                 raise ValueError("`x` is outside the bounds, or holds NaN.")
-            objective = CountedObjective(space, box, fun, jac, args, diff=scheme)
-            self._translation.charge_to(objective)
+            objective = translation.make_objective(space, box, {"diff": scheme})
             self.problem = Problem(space, objective, box)
+            hess, hessp = translation.functions.hess, translation.functions.hessp
             hess = "3-point" if hess is None and hessp is None else hess
             self.problem.hessian = make_hessian(self.problem, spec, hess, hessp)
 
@@ -93,7 +92,7 @@ def examine(
     look: Callable[[Point], T], spec: Spec, given: Functions, x: Any, args: Any, bounds: Any
 ) -> T:
     """What `look` finds at `x`. Differences stand in for what autodiff cannot give."""
-    order = 2
+    order, bounds = 2, reusable(bounds)
     while True:
         point = Point(spec, given, x, args, bounds, order)
         try:

@@ -10,6 +10,8 @@ from .._parts.stop import Cause, Stop
 from .._run.driver import Run
 from .._solvers.solver import STATUS, Solver
 from .._termination.noise_floor import advice_on_noise
+from .form import Form
+from .interior import run_fields
 from .options import is_plain
 from .warn import warn
 
@@ -19,16 +21,20 @@ SCALAR_BOUNDS = "_bounds"
 """Where a result of `minimize_scalar`, which has no snapshot, keeps its bounds."""
 
 
-def label_run(solver: Solver, constraints: Any, options: dict[str, Any]) -> dict[str, Any]:
+def label_run(
+    solver: Solver, form: Form | None, constraints: Any, options: dict[str, Any]
+) -> dict[str, Any]:
     """What a snapshot says of the problem and of the `options` that steer its run."""
     space, box = solver.space, solver.box
     plain, functions = {}, []
     for name, value in options.items():
+        if name == "workers":  # which change no step
+            continue
         if is_plain(value):
             plain[name] = value
         elif callable(value):
             functions.append(name)
-    return {
+    labels = {
         "version": VERSION,
         "method": solver.spec.name,
         "n": space.n,
@@ -38,6 +44,7 @@ def label_run(solver: Solver, constraints: Any, options: dict[str, Any]) -> dict
         "options": plain,
         "functions": functions,
     }
+    return labels if form is None else labels | {"form": str(form)}
 
 
 def method_name(result: OptimizeResult) -> str | None:
@@ -68,11 +75,14 @@ def make_result(run: Run, stop: Stop) -> OptimizeResult:
         nfev=objective.nfev,
     )
     if spec.gradient:
-        name = "grad" if spec.interior else "jac"
-        result[name], result["njev"] = _reported_gradient(run, g), objective.njev
-    result.update(run.fields())
+        result[spec.gradients[0]], result["njev"] = _reported_gradient(run, g), objective.njev
+    result.update(solver.fields())
+    if spec.interior:
+        result.update(run_fields(run))
     for name, recorder in run.recorders.items():
         result[name] = recorder.field()
+    if spec.residuals:
+        objective.convert(result)  # type: ignore[attr-defined]
     return result
 
 

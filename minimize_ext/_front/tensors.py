@@ -50,6 +50,9 @@ class TensorProblem:
         if self.second is not None:
             self.second.charge_to(objective)
 
+    def show(self, x: Array) -> Any:
+        return torch.from_numpy(x) if self.viewed else x
+
     def convert(self, result: OptimizeResult) -> None:
         """Give the result tensors in place of the solver's views."""
         if self.viewed:
@@ -84,9 +87,8 @@ def _on_views(functions: Functions) -> Functions:
     def wrap(function: Any, count: int = 1) -> Any:
         return _OnViews(function, count) if callable(function) else function
 
-    fun, jac, hess, hessp, show, value = functions
-    shown = torch.from_numpy if show is None else lambda x: show(torch.from_numpy(x))
-    return Functions(wrap(fun), wrap(jac), wrap(hess), wrap(hessp, 2), shown, wrap(value))
+    fun, jac, hess, hessp, value = functions
+    return Functions(wrap(fun), wrap(jac), wrap(hess), wrap(hessp, 2), wrap(value))
 
 
 def _as_views(value: Any) -> Any:

@@ -1,10 +1,11 @@
 """The loop that takes every solver from its start to a stop."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from math import inf
 from time import monotonic
-from typing import Any
+from typing import Any, NoReturn
 
 from .._parts.arrays import Array
 from .._parts.problem import Problem
@@ -71,84 +72,24 @@ class Run:
         self._marks: dict[str, dict[str, Any]] = {}
         self._final: dict[str, Any] | None = None
 
-    def drive(self, start: list[Any], observers: Sequence[Observer]) -> Stop:
+    def drive(self, start: list[Array], observers: Sequence[Observer]) -> Stop:
         """Run until something stops the solver, and say what did.
 
         `start` holds x0, and is emptied so that the vector can be freed. It is empty already if
         the run goes on from a snapshot.
         """
-        solver, maxiter, deadline = self.solver, self.maxiter, self.objective.deadline
-        termination, step, pause = self.termination, solver.step, self.pause
-        spec = solver.spec
-        if spec.reports_calls and observers:
-            with self._after_each_call(observers):
-                return self.drive(start, ())
-        observers = [*self.recorders.values(), *observers]
-        differenced = (spec.gradient or spec.constraints) and len(self.objective.measurements) > 1
-        adapting = differenced or spec.hessian != "none" or solver.measures
+        if observers and self.solver.spec.reports_calls:
+            self.objective.after_value, observers = partial(self._notify, observers), ()
         try:
             self._set_out(start)
-            if _is_fixed(solver.problem):
-                raise Stop(Cause.CONVERGED, "All independent variables were fixed by bounds.")
-            while True:
-                if pause is not None:
-                    pause(self)
-                searching = termination.is_searching
-                doubtful = not searching and termination.check()
-                if self.nit >= maxiter and not (doubtful and termination.is_met):
-                    raise Stop(Cause.ITERATIONS)
-                if deadline < inf and monotonic() > deadline:
-                    raise Stop(Cause.TIME)
-                if searching:
-                    moved = termination.search()
-                elif doubtful:
-                    moved = termination.verify(may_move=self.nit < maxiter)
-                else:
-                    moved = termination.watch(step())
-                if doubtful or adapting:
-                    self._mark()
-                if moved:
-                    self.nit += 1
-                    if observers and self.nit > solver.unwatched:
-                        solver.observe()
-                        for observer in observers:
-                            observer(self)
+            self._iterate([*self.recorders.values(), *observers])
         except Stop as stop:
-            self._final = solver.snapshot()  # `finish` may leave the course of the run
             # A traceback would tie the solver's vectors into a cycle that outlives the run.
-            ended = stop.with_traceback(None)
-            if ended.cause in (Cause.CONVERGED, Cause.STALLED):
-                ended = unless_dead(solver, ended, termination.monitor.start_f)
-            ended = solver.finish(ended)
-            if termination.is_searching:  # the lowest value was only the luckiest
-                solver.returns_best = False
-            if ended.cause in (Cause.STALLED, Cause.BAD_GRADIENT):
-                self._differentiate_best()
-            return ended
-
-    @contextmanager
-    def _after_each_call(self, observers: Sequence[Observer]) -> Iterator[None]:
-        """Have the `observers` follow each value that the solver or the verification asks for."""
-
-        def observe() -> None:
-            for observer in observers:
-                observer(self)
-
-        self.objective.after_value = observe
-        try:
-            yield
+            return self._finish(stop.with_traceback(None))
         finally:
             self.objective.after_value = None
 
-    def _differentiate_best(self) -> None:
-        """A failure returns the lowest point, where a verification may have taken no gradient."""
-        solver, objective = self.solver, self.objective
-        wanted = solver.spec.gradient and solver.returns_best and not solver.spec.residuals
-        if wanted and objective.best_g is None and objective.best_f < solver.f:
-            with suppress(Stop):
-                objective.gradient(objective.best_x, objective.best_f)
-
-    def _set_out(self, start: list[Any]) -> None:
+    def _set_out(self, start: list[Array]) -> None:
         if start:
             self._mark()
             self.x0 = start.pop()
@@ -160,18 +101,68 @@ class Run:
             self.solver.observe()
             for recorder in self.recorders.values():
                 recorder.begin(self)
+        if _is_fixed(self.solver.problem):
+            raise Stop(Cause.CONVERGED, "All independent variables were fixed by bounds.")
+
+    def _iterate(self, observers: Sequence[Observer]) -> NoReturn:
+        """Take steps, and verify the points that may be the end, until `Stop` is raised."""
+        solver, maxiter, deadline = self.solver, self.maxiter, self.objective.deadline
+        termination, step, pause, spec = self.termination, solver.step, self.pause, solver.spec
+        # Any measurements beside the scales are of differences.
+        differenced = (spec.gradient or spec.constraints) and len(self.objective.measurements) > 1
+        steps_measure = differenced or spec.hessian != "none" or solver.measures
+        while True:
+            if pause is not None:
+                pause(self)
+            searching = termination.is_searching
+            doubtful = not searching and termination.check()
+            if self.nit >= maxiter and not (doubtful and termination.is_met):
+                raise Stop(Cause.ITERATIONS)
+            if deadline < inf and monotonic() > deadline:
+                raise Stop(Cause.TIME)
+            if searching:
+                moved = termination.search()
+            elif doubtful:
+                moved = termination.verify(may_move=self.nit < maxiter)
+            else:
+                moved = termination.watch(step())
+            if doubtful or steps_measure:
+                self._mark()
+            if moved:
+                self.nit += 1
+                if observers and self.nit > solver.unwatched:
+                    solver.observe()
+                    self._notify(observers)
+
+    def _notify(self, observers: Sequence[Observer]) -> None:
+        for observer in observers:
+            observer(self)
+
+    def _finish(self, stop: Stop) -> Stop:
+        """Get the solver ready for the result to be read, and say why the run has ended."""
+        solver, termination = self.solver, self.termination
+        self._final = solver.snapshot()  # what follows may leave the course of the run
+        if stop.cause in (Cause.CONVERGED, Cause.STALLED):
+            stop = unless_dead(solver, stop, termination.monitor.start_f)
+        stop = solver.finish(stop)
+        if termination.is_searching:  # the lowest value was only the luckiest
+            solver.returns_best = False
+        if stop.cause in (Cause.STALLED, Cause.BAD_GRADIENT):
+            self._differentiate_best()
+        return stop
+
+    def _differentiate_best(self) -> None:
+        """A failure returns the lowest point, where a verification may have taken no gradient."""
+        solver, objective = self.solver, self.objective
+        wanted = solver.spec.gradient and solver.returns_best and not solver.spec.residuals
+        if wanted and objective.best_g is None and objective.best_f < solver.f:
+            with suppress(Stop):
+                objective.gradient(objective.best_x, objective.best_f)
 
     def _mark(self) -> None:
         """Note the measurements, which alone adapt in the middle of a step."""
         measurements = self.objective.measurements
         self._marks = {name: vars(part).copy() for name, part in measurements.items()}
-
-    def fields(self) -> dict[str, Any]:
-        """The solver's own fields of a result, with any that only the run knows."""
-        fields = self.solver.fields()
-        if self.solver.spec.interior:
-            fields |= {"niter": self.nit, "execution_time": monotonic() - self.began}
-        return fields
 
     def _parts(self) -> dict[str, Any]:
         problem = self.solver.problem

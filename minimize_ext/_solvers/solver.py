@@ -53,6 +53,11 @@ class Spec:
     headings: Mapping[Cause | str, str] = field(default_factory=dict)
     """The namesake's key phrases. Each heads the messages with that cause, or with those words."""
 
+    @property
+    def gradients(self) -> tuple[str, ...]:
+        """The result's fields that are gradients. The first is that of f."""
+        return ("grad", "lagrangian_grad") if self.interior else ("jac",)
+
     def message(self, stop: Stop) -> str:
         """What a result says of `stop`. The first of the headings that applies is used."""
         cause, message = stop.cause, stop.message
