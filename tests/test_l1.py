@@ -80,6 +80,31 @@ def test_differences_in_parallel(options):
     assert_allclose(lbfgsb(bowl, np.ones(4), l1=1, **options).x, shrunk(1), atol=1e-5)
 
 
+def test_complex_steps_see_the_function_as_well_as_the_term():
+    exact = lbfgsb(scipy.optimize.rosen, [3, 1], jac=scipy.optimize.rosen_der, l1=0.1)
+    result = lbfgsb(scipy.optimize.rosen, [3, 1], jac="cs", l1=0.1)
+    assert result.success, result.message
+    assert_allclose(result.x, exact.x, atol=1e-4)
+    with pytest.raises(TypeError, match="imaginary"):
+        lbfgsb(np.linalg.norm, np.ones(4), jac="cs", l1=1)
+
+
+def test_the_term_does_not_hide_the_rounding_of_a_float32_value():
+    result = lbfgsb(lambda x: np.float32(bowl(x) + 1), np.ones(4), l1=1)
+    assert result.success, result.message
+    assert_allclose(result.x, shrunk(1), atol=5e-3)
+    assert result.nfev < 2 * lbfgsb(bowl, np.ones(4), l1=1).nfev
+
+
+def test_outside_the_domain_any_gradient_will_do():
+    def fun(x):
+        return (10 * x[0] - np.log(x[0] - 0.5), 10 - 1 / (x - 0.5)) if x > 0.5 else (np.inf, None)
+
+    result = lbfgsb(fun, [3.0], jac=True, l1=10)
+    assert result.success, result.message
+    assert_allclose(result.x, 0.55, atol=1e-5)
+
+
 def test_a_run_resumes_with_its_weight_and_with_no_other():
     whole, first = lbfgsb(bowl, np.ones(4), l1=1), lbfgsb(bowl, np.ones(4), l1=1, maxiter=1)
     assert first.fun == pytest.approx(bowl(first.x) + abs(first.x).sum())

@@ -5,7 +5,7 @@ and Wright 2007, Gradient projection for sparse reconstruction).
 """
 
 from functools import cached_property
-from math import inf
+from math import inf, isfinite, nan
 from typing import Any
 
 from scipy.optimize import OptimizeResult
@@ -14,9 +14,11 @@ from .._parts import checks
 from .._parts.arrays import Array, Space, space_of
 from .._parts.box import Box
 from .._parts.secants.inverse_operator import Parts
+from .._run.complex_pairs import is_complex
 from .._run.objective import check_step
-from .._run.returns import as_real, as_vector, split_pair
+from .._run.returns import as_own_array, as_real, as_vector, rounding_of, split_pair
 from .functions import Functions
+from .inputs import as_number
 
 
 class Split:
@@ -63,9 +65,6 @@ class Split:
     def join(self, z: Array) -> Array:
         return z[..., : self.n] - z[..., self.n :]
 
-    def _term(self, z: Array) -> Array:
-        return (z[..., : self.n] + z[..., self.n :]) @ self.weights
-
     def _spread(self, g: Any) -> Array:
         g = as_vector(space := self._space, g, "`jac`")
         return space.xp.concat([self.weights + g, self.weights - g])
@@ -73,14 +72,29 @@ class Split:
     def _fun(self, z: Array, *args: Any) -> Any:
         value = self.inner.fun(self.join(z), *args)
         if self.inner.jac is not True:
-            return self._add(value, self._term(z))
+            return self._with_term(value, z)
         value, g = split_pair(value)
-        return self._add(value, self._term(z)), self._spread(g)
+        value = self._with_term(value, z)
+        try:
+            return value, self._spread(g)
+        except (TypeError, ValueError):
+            if isfinite(as_number(value)):
+                raise
+            return value, self._space.full(2 * self.n, nan)  # outside the domain, anything will do
 
-    def _add(self, value: Any, term: Array) -> Any:
+    def _with_term(self, value: Any, z: Array) -> Any:
+        """The sum is as coarse as `value`, since its dtype tells the objective of its rounding."""
+        space, term = self._space, (z[..., : self.n] + z[..., self.n :]) @ self.weights
         if isinstance(value, tuple):  # the objective has advice for that
             return value
-        return (value if isinstance(value, float) else as_real(self._space, value, "`fun`")) + term
+        if z.dtype != space.dtype:  # a complex step
+            value = as_own_array(space, value, "`fun`")
+            return value + term if is_complex(value) else value  # which the objective refuses
+        if isinstance(value, float):
+            return value + term
+        array = as_real(space, value, "`fun`")
+        coarse = rounding_of(space, array, array) > space.eps
+        return space.xp.astype(array + term, array.dtype) if coarse else array + term
 
     def _gradient(self, z: Array, *args: Any) -> Array:
         return self._spread(self.inner.jac(self.join(z), *args))
