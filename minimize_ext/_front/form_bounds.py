@@ -15,7 +15,7 @@ from .._parts.checks import unmasked
 from .._run.complex_pairs import to_pairs
 from .form import Form
 from .inputs import is_foreign
-from .trees import Leaf
+from .trees import Leaf, leaves_of
 
 
 def flat_bounds(form: Form | None, bounds: Any) -> Any:
@@ -30,7 +30,15 @@ def flat_bounds(form: Form | None, bounds: Any) -> Any:
         return bounds
     if not (isinstance(bounds, Mapping) or _is_for_all(form, bounds)):
         return bounds
-    lower, upper = zip(*_limits(form.tree, bounds, ""), strict=True)
+    limits = []
+    for branch, given, path in _assigned("bounds", form.tree, bounds, ""):
+        several = isinstance(branch, dict) and isinstance(given, tuple | list)
+        if several and not all(map(_is_number, given)):
+            raise ValueError(
+                f"`bounds{path}` must be one pair of numbers, or a dict with keys of `x0{path}`."
+            )
+        limits += [_limits(leaf, given) for leaf in leaves_of(branch)]
+    lower, upper = zip(*limits, strict=True)
     return Bounds(np.concatenate(lower), np.concatenate(upper))
 
 
@@ -38,18 +46,31 @@ def flat_weights(form: Form, l1: Any) -> Any:
     """The weights of an L1 term over the solver's vector. A missing key has none."""
     if any(leaf.is_complex for leaf in form.leaves):
         raise ValueError("`l1` needs real variables: it cannot weigh the modulus of a complex one.")
-    return np.concatenate([*_weights(form.tree, l1, "")]) if isinstance(l1, Mapping) else l1
+    if not isinstance(l1, Mapping):
+        return l1
+    weights = [
+        checks.converted(f"l1{leaf.path}", 0.0 if given is None else given, partial(_spread, leaf))
+        for branch, given, _ in _assigned("l1", form.tree, l1, "")
+        for leaf in leaves_of(branch)
+    ]
+    return np.concatenate(weights)
 
 
-def _weights(tree: Any, given: Any, path: str) -> Iterator[np.ndarray]:
+def _assigned(name: str, tree: Any, given: Any, path: str) -> Iterator[tuple[Any, Any, str]]:
+    """Each branch or leaf, with what the nested dicts `given` hold for all of it, and its path."""
+    if not isinstance(given, Mapping):
+        yield tree, given, path
+        return
     keys = list(tree) if isinstance(tree, dict) else []
-    if isinstance(given, Mapping) and (unknown := [key for key in given if key not in keys]):
-        raise ValueError(f"`l1{path}` has the keys {unknown}, which `x0{path}` lacks.")
+    if unknown := [key for key in given if key not in keys]:
+        raise ValueError(
+            f"`{name}{path}` has the keys {unknown}, which `x0{path}` lacks. That has "
+            f"{keys or 'no keys'}."
+        )
+    if not keys:
+        yield tree, None, path
     for key in keys:
-        own = given.get(key, 0.0) if isinstance(given, Mapping) else given
-        yield from _weights(tree[key], own, f"{path}[{key!r}]")
-    if isinstance(tree, Leaf):
-        yield checks.converted(f"l1{path}", given, partial(_spread, tree))
+        yield from _assigned(name, tree[key], given.get(key), f"{path}[{key!r}]")
 
 
 def _spread(leaf: Leaf, given: Any) -> np.ndarray:
@@ -75,39 +96,24 @@ def _is_for_all(form: Form, bounds: Any) -> bool:
     return not (sum(form.sizes) == 2 and all(rows))
 
 
-def _limits(tree: Any, given: Any, path: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The lower and upper limits of each leaf."""
-    if isinstance(given, Mapping):
-        keys = list(tree) if isinstance(tree, dict) else []
-        if unknown := [key for key in given if key not in keys]:
-            known = f"whose keys are {keys}" if keys else "which has no keys"
-            raise ValueError(f"`bounds{path}` has the keys {unknown}, unlike `x0{path}`, {known}.")
-        if not keys:
-            given = None
-    if isinstance(tree, dict):
-        if isinstance(given, tuple | list) and not all(map(_is_number, given)):
-            raise ValueError(
-                f"`bounds{path}` must be one pair of numbers, or a dict with keys of `x0{path}`."
-            )
-        for key, branch in tree.items():
-            own = given.get(key) if isinstance(given, Mapping) else given
-            yield from _limits(branch, own, f"{path}[{key!r}]")
-        return
+def _limits(leaf: Leaf, given: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The lower and upper limits of its entries."""
+    path = leaf.path
     pair = (given.lb, given.ub) if isinstance(given, Bounds) else given
     pair = (None, None) if pair is None else pair
     # Two tuples look like a pair for each of two entries, and must not be read the other way.
     if not _is_pair(pair) or all(isinstance(side, tuple) for side in pair):
         raise ValueError(
             f"The bounds of x{path} must be one pair (lower, upper). Each limit is None, a number "
-            f"or an array of shape {tree.shape}."
+            f"or an array of shape {leaf.shape}."
         )
-    lower, upper = _side(tree, pair[0], -inf), _side(tree, pair[1], inf)
-    if tree.is_complex:
+    lower, upper = _side(leaf, pair[0], -inf), _side(leaf, pair[1], inf)
+    if leaf.is_complex:
         fixed = lower == upper
         lower, upper = _for_both_parts(lower, fixed), _for_both_parts(upper, fixed)
     if (lower > upper).any():
         raise ValueError(f"An upper bound of x{path} is less than the corresponding lower bound.")
-    yield lower, upper
+    return lower, upper
 
 
 def _side(leaf: Leaf, given: Any, missing: float) -> np.ndarray:
