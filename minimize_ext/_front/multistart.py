@@ -1,9 +1,8 @@
 """`multistart`."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 from math import inf
@@ -19,7 +18,7 @@ from .._parts.stop import Cause
 from .._run.sweep import Mapper
 from .._run.workers import open_workers
 from .batch import minimize_batch
-from .inputs import each_constraint, start_vector
+from .inputs import each_constraint, reusable, start_vector
 from .method import Method
 from .methods import find_method
 from .options import all_options
@@ -27,6 +26,7 @@ from .starts import LocalSearch, Score, draw_candidates, limited, search_box
 
 _COUNTERS = ("nfev", "njev", "nhev")
 _MOST_STARTS = 2**25  # their candidates come from a Sobol sequence of at most 2**30 points
+_TIE = 1e-9  # values this close, relatively, are equal to the accuracy of a search
 Searches = tuple[OptimizeResult, Callable[[int], OptimizeResult]]
 """Where some searches ended, in host arrays, and a function that gives one's whole result."""
 
@@ -83,21 +83,16 @@ def multistart(
         converged to each.
     """
     options, count = dict(options or {}), checks.count("n_starts", n_starts, 1, _MOST_STARTS)
-    checks.positive("n_starts", count)
-    checks.switch("vectorized", vectorized)
     budget = checks.count("budget", inf if budget is None else budget, 1)
-    for name in ("disp", "progress"):
-        checks.switch(name, options.get(name))
-    for name in ("resume", "checkpoint"):
-        if options.get(name) is not None:
-            raise ValueError(f"The option `{name}` is for a single search, not for `multistart`.")
+    checks.switch("vectorized", vectorized)
+    _check_options(options)
     constraints = each_constraint(constraints)
     if vectorized and (constraints or hess or hessp or workers not in (None, 1)):
         raise ValueError("`constraints`, `hess`, `hessp` and `workers` need vectorized=False.")
     show, maxtime = options.pop("disp", False), checks.number("maxtime", options.get("maxtime"), 0)
     deadline = time.time() + (inf if maxtime is None else maxtime)
     xp, args = options.pop("xp", None), args if isinstance(args, tuple) else (args,)
-    bounds = list(bounds) if isinstance(bounds, Iterator) else bounds
+    bounds = reusable(bounds)
     space, *limits = search_box(bounds, x0, xp)
     method = (find_method(method) or method) if isinstance(method, str) else method
     if budget < inf and not (method is None or isinstance(method, Method)):
@@ -123,33 +118,25 @@ def multistart(
                 mapper = open_workers(workers, space, cleanup) or map
                 search = partial(_search_each, space, score, arguments, mapper)
             ends, result_of = _in_waves(search, rows_of, budget, deadline)
-        spare, score.calls = budget - int(ends.nfev.sum()), 0
-
-        def values(points: np.ndarray) -> np.ndarray:
-            if score.calls + len(points) > spare:  # close minima then count as one
-                return np.full(len(points), -inf)
-            return score(space.asarray(points))
-
-        found = np.flatnonzero(ends.success)
-        rows, hits = distinct_minima(
-            ends.x[found], ends.fun[found], upper - lower, None if constraints else values
-        )
-        minima = found[rows]
-        result = result_of(_best(ends, minima, upper - lower, bool(constraints)))
-        result.update({name: int(ends[name].sum()) for name in _COUNTERS if name in ends})
-        result.nfev += score.calls
-        result.xl, result.funl = space.asarray(ends.x[minima]), space.asarray(ends.fun[minima])
-        result.hits = space.xp.asarray(np.array(hits, dtype=np.int64), device=space.device)
+        result = _combine(space, score, (ends, result_of), upper - lower, budget, bool(constraints))
 
     searches = len(ends.fun)
-    result.message += (
-        f" {len(found)} of {searches} searches converged; distinct minima: {len(rows)}."
-    )
+    converged, distinct = np.count_nonzero(ends.success), result.xl.shape[0]
+    result.message += f" {converged} of {searches} searches converged; distinct minima: {distinct}."
     if searches < count:
         result.message += f" `budget` left no calls for the other {count - searches}."
     if show:
         print(result.message)
     return result
+
+
+def _check_options(options: Mapping[str, Any]) -> None:
+    """Check those that `multistart` reads itself, or cannot pass on."""
+    for name in ("disp", "progress"):
+        checks.switch(name, options.get(name))
+    for name in ("resume", "checkpoint"):
+        if options.get(name) is not None:
+            raise ValueError(f"The option `{name}` is for a single search, not for `multistart`.")
 
 
 def _local_options(
@@ -210,7 +197,7 @@ def _search_each(
     """A search from the best of each group of `candidates`, with so many `calls` for each."""
     options = dict(arguments["options"])
     show_progress = options.pop("progress", False)
-    search = LocalSearch(replace(score), arguments | {"options": options}, calls, deadline)
+    search = LocalSearch(score, arguments | {"options": options}, calls, deadline)
     results = mapper(search, [space.asarray(rows) for rows in candidates])
     if show_progress:
         from .._run.progress_bar import tqdm  # optional
@@ -256,6 +243,35 @@ def _search_at_once(
     return ends, result_of
 
 
+def _combine(
+    space: Space,
+    score: Score,
+    searches: Searches,
+    width: np.ndarray,
+    budget: float,
+    constrained: bool,
+) -> OptimizeResult:
+    """The best search's result, with the calls of all and the distinct minima that they found."""
+    ends, result_of = searches
+    totals = {name: int(ends[name].sum()) for name in _COUNTERS if name in ends}
+
+    def values(points: np.ndarray) -> np.ndarray:
+        if totals["nfev"] + len(points) > budget:  # close minima then count as one
+            return np.full(len(points), -inf)
+        totals["nfev"] += len(points)
+        return score(space.asarray(points))
+
+    found = np.flatnonzero(ends.success)
+    between = None if constrained else values
+    rows, hits = distinct_minima(ends.x[found], ends.fun[found], width, between)
+    minima = found[rows]
+    result = result_of(_best(ends, minima, width, constrained))
+    result.update(totals)
+    result.xl, result.funl = space.asarray(ends.x[minima]), space.asarray(ends.fun[minima])
+    result.hits = space.xp.asarray(np.array(hits, dtype=np.int64), device=space.device)
+    return result
+
+
 def _best(ends: OptimizeResult, minima: np.ndarray, width: np.ndarray, constrained: bool) -> int:
     """The lowest search. One that failed counts if it beat every minimum, somewhere else."""
     f = np.where(np.isnan(ends.fun), inf, ends.fun)
@@ -265,4 +281,4 @@ def _best(ends: OptimizeResult, minima: np.ndarray, width: np.ndarray, constrain
     if not len(minima):
         return lowest
     same = (abs(ends.x[lowest] - ends.x[minima[0]]) <= APART * width).all()
-    return minima[0] if same or f[minima[0]] - f[lowest] <= 1e-9 * abs(f[lowest]) else lowest
+    return minima[0] if same or f[minima[0]] - f[lowest] <= _TIE * abs(f[lowest]) else lowest

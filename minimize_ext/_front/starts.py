@@ -17,29 +17,31 @@ from .minimize import minimize
 
 # Half of the starts are each the lowest of this many points. That costs fewer calls than a local
 # search. For 32 starts on Rastrigin's function with n = 2, it lifts the odds from 39% to 85%.
-CANDIDATES = 32
+_CANDIDATES = 32
+_NEEDS_BOUNDS = "`multistart` needs finite `bounds` on every variable, to draw its starts in."
 
 
 def search_box(bounds: Any, x0: Any, xp: Any) -> tuple[Space, Array, Array]:
     """The space to search, which `x0` or else the bounds imply, and its finite limits."""
-    guessed = x0 is not None
-    if x0 is None and bounds is not None:
+    if bounds is None:
+        raise ValueError(_NEEDS_BOUNDS)
+    like = x0
+    if x0 is None:
         side = bounds.lb if isinstance(bounds, Bounds) else bounds
         if is_foreign(side) or (isinstance(side, np.ndarray) and side.dtype == np.float32):
-            x0 = side if isinstance(bounds, Bounds) else side[..., 0]
+            like = side if isinstance(bounds, Bounds) else side[..., 0]
         else:
-            x0 = np.zeros(len(side))
-    if bounds is not None:
-        space = space_of(x0 := start_vector(x0, xp))
-        with space.active():
-            box = make_box(space, bounds)
-            if box is not None and space.xp.all(space.xp.isfinite(box.upper - box.lower)):
-                if guessed:
-                    refuse_transposed(space, bounds, x0, False)
-                if not space.any(box.lower < box.upper):
-                    raise ValueError(f"`bounds` fix every variable. {TWO_FORMS}")
-                return space, *box
-    raise ValueError("`multistart` needs finite `bounds` on every variable, to draw its starts in.")
+            like = np.zeros(len(side))
+    space = space_of(like := start_vector(like, xp))
+    with space.active():
+        box = make_box(space, bounds)
+        if box is None or not space.xp.all(space.xp.isfinite(box.upper - box.lower)):
+            raise ValueError(_NEEDS_BOUNDS)
+        if x0 is not None:
+            refuse_transposed(space, bounds, like, False)
+        if not space.any(box.lower < box.upper):
+            raise ValueError(f"`bounds` fix every variable. {TWO_FORMS}")
+    return space, *box
 
 
 def draw_candidates(
@@ -50,10 +52,10 @@ def draw_candidates(
 
     plain, n = count // 2, len(lower)
     sobol = checks.converted("rng", 0 if rng is None else rng, lambda seed: qmc.Sobol(n, rng=seed))
-    sizes = plain, (count - plain) * CANDIDATES
+    sizes = plain, (count - plain) * _CANDIDATES
     unit = sobol.random_base2((sum(sizes) - 1).bit_length())[: sum(sizes)]
     points = (lower + unit * (upper - lower)).astype(lower.dtype).clip(lower, upper)
-    return points[:plain], points[plain:].reshape(-1, CANDIDATES, n)
+    return points[:plain], points[plain:].reshape(-1, _CANDIDATES, n)
 
 
 @dataclass
@@ -66,11 +68,9 @@ class Score:
     """Whether `fun` returns derivatives too."""
     residuals: bool
     vectorized: bool
-    calls: int = 0
 
     def __call__(self, points: Array) -> np.ndarray:
         space, count = space_of(points), points.shape[0]
-        self.calls += count
         if self.vectorized:
             values = self._at(space, points)
         else:
