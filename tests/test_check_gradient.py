@@ -89,6 +89,7 @@ def test_a_joint_gradient_with_args():
 def test_a_jacobian():
     case = ROSENBROCK
     assert check_gradient(case.residuals, case.x0, case.jacobian)
+    assert check_gradient(lambda x: (*x, x @ x), case.x0, lambda x: [[1, 0], [0, 1], 2 * x])
     assert not check_gradient(case.residuals, case.x0, lambda x: case.jacobian(x).T)
 
 

@@ -48,14 +48,14 @@ class Slope(NamedTuple):
 
     claimed: float
     measured: float
-    doubt: float
+    uncertainty: float
 
     @property
     def error(self) -> float:
         gap = abs(self.claimed - self.measured)
         if not isfinite(self.claimed):
             return inf
-        return gap / max(abs(self.claimed), abs(self.measured)) if gap > self.doubt else 0.0
+        return gap / max(abs(self.claimed), abs(self.measured)) if gap > self.uncertainty else 0.0
 
 
 def check_gradient(
@@ -113,8 +113,8 @@ def check_gradient(
             rtol = checks.positive("rtol", rtol) or objective.precision ** (1 / 3)
             edges = np.linspace(0, space.n, min(space.n, _MOST_GROUPS) + 1, dtype=int).tolist()
             groups = [range(*ends) for ends in pairwise(edges)]
-            surveyor = _Surveyor(objective, box, x, f, g)
-            slopes = [surveyor.slope(group, rtol) for group in groups]
+            meter = _SlopeMeter(objective, box, x, f, g)
+            slopes = [meter.slope(group, rtol) for group in groups]
     return _verdict(groups, slopes, rtol, form)
 
 
@@ -126,7 +126,7 @@ def _is_vector(value: Any) -> bool:
     ) > 1
 
 
-class _Surveyor:
+class _SlopeMeter:
     """Measures slopes at x by one-sided differences of second order."""
 
     def __init__(
@@ -151,7 +151,7 @@ class _Surveyor:
         direction = space.zeros(space.n)
         direction[part] = self.reach[part]
         reach, g = self.reach[part], self.g[part]
-        length, boldest, claimed, leverage = space.floats(
+        length, relative_length, claimed, sensitivity = space.floats(
             space.max_abs(reach),
             space.max_abs(reach / self.sizes[part]),
             space.dot(g, reach),
@@ -160,10 +160,10 @@ class _Surveyor:
         if not length:  # fixed by the bounds
             return Slope(0.0, 0.0, 0.0)
         unit = length if len(group) > 1 else space.floats(reach[0])[0]
-        noise = 4 * objective.precision * (abs(self.f) + leverage)
+        noise = 4 * objective.precision * (abs(self.f) + sensitivity)  # x is rounded too
 
         tried: list[Slope] = []
-        step = min(max(objective.precision**0.5 / boldest, 1e-30), _LONGEST_STEP / 100)
+        step = min(max(objective.precision**0.5 / relative_length, 1e-30), _LONGEST_STEP / 100)
         previous = None
         while step <= _LONGEST_STEP and isfinite(claimed):
             near, far = (self._change(direction * t) for t in (step, 2 * step))
@@ -173,13 +173,15 @@ class _Surveyor:
             if not isfinite(measured):
                 break
             if previous is not None and near != 0:  # else f is too coarse to show this step
-                doubt = _SAFETY * abs(measured - previous) + noise / step
-                tried.append(Slope(claimed / unit, measured / unit, doubt / abs(unit)))
-                if len(tried) > 3 and all(a.doubt * 3 < b.doubt for a, b in pairwise(tried[-4:])):
+                uncertainty = _SAFETY * abs(measured - previous) + noise / step
+                tried.append(Slope(claimed / unit, measured / unit, uncertainty / abs(unit)))
+                if len(tried) > 3 and all(
+                    a.uncertainty * 3 < b.uncertainty for a, b in pairwise(tried[-4:])
+                ):
                     break  # curvature has taken over from noise, so longer steps are worse still
             previous, step = measured, step * 10**0.5
         flat = Slope(claimed / unit, 0.0, inf if previous is None else noise / step / abs(unit))
-        return min(tried, key=lambda slope: slope.doubt, default=flat)
+        return min(tried, key=lambda slope: slope.uncertainty, default=flat)
 
     def _change(self, move: Array) -> float:
         point = project(self.objective.space, self.x + move, *self.limits)
