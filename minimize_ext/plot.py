@@ -3,14 +3,15 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
-import array_api_compat
 import numpy as np
 from scipy.optimize import OptimizeResult
 
+from ._front.form import flatten
+from ._front.inputs import is_foreign
 from ._front.result import method_name
 from ._front.uncertainty import Uncertainty, root_of_level
 from ._parts import checks
-from ._parts.arrays import space_of
+from ._parts.arrays import space_of, to_numpy
 
 try:
     import matplotlib.pyplot as plt
@@ -109,16 +110,17 @@ def trajectory(
     args : tuple
         Further arguments of `fun`.
     variables : pair of int
-        The two variables to show. The contours hold the others where the first run ended.
+        The two variables to show, by their places in the flat vector. The contours hold the
+        others where the first run ended.
     bounds : two (low, high) pairs, optional
         The region to show. By default it surrounds the paths.
     """
     runs = _fields(results, "allvecs", "return_all")
-    end = runs[0][1][-1]
+    form, end = flatten(runs[0][1][-1])
     space, chosen = space_of(end), list(variables)
     if len(set(chosen)) != 2 or not all(0 <= k < space.n for k in chosen):
         raise ValueError(f"`variables` must be two of the {space.n} variables, not {variables}.")
-    paths = [(name, np.stack([_host(x)[chosen] for x in points])) for name, points in runs]
+    paths = [(name, np.stack([_host(flatten(x)[1])[chosen] for x in xs])) for name, xs in runs]
     region = (
         _surrounding([path for _, path in paths]) if bounds is None else np.array(bounds, float)
     )
@@ -126,9 +128,10 @@ def trajectory(
     def height(u: float, v: float) -> float:
         point = centre.copy()
         point[chosen] = u, v
-        value = fun(space.asarray(point), *args)
+        x = space.asarray(point)
+        value = fun(x, *args) if form is None else form.call(fun, x, *args)
         value = _host(value[0] if isinstance(value, tuple) else value)  # as with jac=True
-        return value.item() if value.size == 1 else np.sum(value**2) / 2
+        return value.item() if value.size == 1 else np.sum(abs(value) ** 2) / 2
 
     centre, (across, up) = _host(end), np.linspace(region[:, 0], region[:, 1], _GRID).T
     with np.errstate(all="ignore"):  # the region may reach outside the domain
@@ -141,14 +144,10 @@ def trajectory(
         layer = 3 + 1 / len(path)  # short paths go on top of long ones
         (line,) = ax.plot(u, v, label=name, marker=marker, markersize=2.5, lw=1.3, zorder=layer)
         ax.scatter(u[0], v[0], s=30, color="white", edgecolors="k", zorder=5)
-        end_style: dict[str, Any] = {
-            "color": line.get_color(),
-            "edgecolors": "k",
-            "lw": 0.5,
-            "zorder": 5,
-        }
-        ax.scatter(u[-1], v[-1], s=110, marker="*", **end_style)
-    ax.set(xlim=region[0], ylim=region[1], xlabel=f"x[{chosen[0]}]", ylabel=f"x[{chosen[1]}]")
+        color = line.get_color()
+        ax.scatter(u[-1], v[-1], s=110, marker="*", color=color, edgecolors="k", lw=0.5, zorder=5)
+    names = [f"x[{k}]" if form is None else form.name(k) for k in chosen]
+    ax.set(xlim=region[0], ylim=region[1], xlabel=names[0], ylabel=names[1])
     ax.legend(fontsize="small")
     return ax
 
@@ -215,10 +214,7 @@ def _axes(ax: Axes | None) -> Axes:
 
 
 def _host(value: Any) -> np.ndarray:
-    if not array_api_compat.is_array_api_obj(value) or isinstance(value, np.ndarray | np.generic):
-        return np.asarray(value)
-    value = value.detach() if array_api_compat.is_torch_array(value) else value
-    return space_of(value[None, ...]).to_host(value)
+    return to_numpy(value) if is_foreign(value) else np.asarray(value)
 
 
 def _smoothed(history: Mapping[str, np.ndarray]) -> np.ndarray:

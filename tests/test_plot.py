@@ -81,6 +81,16 @@ def test_trajectory_copes_with_divergence_residuals_and_nan(ax):
     assert np.ptp(ax.get_xlim()) < 10
 
 
+def test_trajectory_takes_variables_by_name(ax):
+    def fun(p):
+        return rosenbrock([p["a"], *p["b"]])
+
+    result = minimize(fun, {"a": 0.0, "b": np.zeros(2)}, options={"return_all": True})
+    plot.trajectory(fun, result, ax, variables=(0, 2))
+    assert_array_equal(ax.lines[0].get_xydata(), [[p["a"], p["b"][1]] for p in result.allvecs])
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("x['a']", "x['b'][1]")
+
+
 def test_bad_input_is_named(ax):
     plain = minimize(rosenbrock, rosenbrock.x0)
     with pytest.raises(ValueError, match="'history': True"):
