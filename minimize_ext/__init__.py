@@ -87,11 +87,12 @@ __all__ = [
 # These are imported on first use, which keeps a small script quick to start.
 _MODULES = ("plot", "problems", "schedules")
 _HOMES = {
+    "check_gradient": "check_gradient",
+    "check_optimality": "check_optimality",
     "minimize_batch": "batch",
+    "multistart": "multistart",
+    "replace_scipy": "replace_scipy",
     "uncertainty": "uncertainty",
-    **{
-        name: name for name in ("check_gradient", "check_optimality", "multistart", "replace_scipy")
-    },
     **dict.fromkeys(("minimize_scalar", "brent", "bounded", "golden", "newton_scalar"), "scalar"),
 }
 

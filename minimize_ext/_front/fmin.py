@@ -1,7 +1,7 @@
 """SciPy's older functions, such as `fmin`, in terms of our methods, for `replace_scipy`.
 
-Each takes SciPy's function, unused, and the arguments that its caller gave, by name. An argument
-left out stays out, so that our default applies.
+Each takes the arguments that its caller gave, by name. An argument left out stays out, so that our
+default applies.
 """
 
 from collections.abc import Callable
@@ -37,9 +37,7 @@ def _solve(method: Method, names: dict[str, str], given: dict[str, Any]) -> Opti
     return method(**{names.get(name, name): value for name, value in given.items()})
 
 
-def _fmin(
-    method: Method, names: dict[str, str], outputs: str, _: Any, given: dict[str, Any]
-) -> Any:
+def _fmin(method: Method, names: dict[str, str], outputs: str, given: dict[str, Any]) -> Any:
     """`names` maps arguments to options, and `outputs` lists the fields of the full output."""
     full_output = given.pop("full_output", False)
     return _outputs(_solve(method, names, {"disp": 1} | given), outputs if full_output else "")
@@ -55,7 +53,7 @@ def _choose_gradient(given: dict[str, Any]) -> None:
     given["fprime"] = None if given.pop("approx_grad", False) else given.get("fprime") or True
 
 
-def _fmin_l_bfgs_b(_: Any, given: dict[str, Any]) -> tuple[Any, float, dict[str, Any]]:
+def _fmin_l_bfgs_b(given: dict[str, Any]) -> tuple[Any, float, dict[str, Any]]:
     _choose_gradient(given)
     if "factr" in given:
         given["ftol"] = given.pop("factr") * np.finfo(float).eps
@@ -66,13 +64,13 @@ def _fmin_l_bfgs_b(_: Any, given: dict[str, Any]) -> tuple[Any, float, dict[str,
     return result.x, result.fun, report | {"warnflag": result.status}
 
 
-def _fmin_tnc(_: Any, given: dict[str, Any]) -> Any:
+def _fmin_tnc(given: dict[str, Any]) -> Any:
     _choose_gradient(given)
     given.pop("disp", None)  # like `messages`, it only sets how much SciPy's C code prints
     return _outputs(_solve(tnc, {"fmin": "minfev", "messages": "mesg_num"}, given), "nfev status")
 
 
-def _fmin_slsqp(_: Any, given: dict[str, Any]) -> Any:
+def _fmin_slsqp(given: dict[str, Any]) -> Any:
     if (disp := given.pop("disp", None)) is not None:
         given["iprint"] = disp
     args, given["constraints"] = unpacked(given.get("args", ())), []
@@ -80,17 +78,17 @@ def _fmin_slsqp(_: Any, given: dict[str, Any]) -> Any:
         vector, jac = given.pop(f"f_{name}", None), given.pop(f"fprime_{name}", None)
         pairs = [(fun, None) for fun in given.pop(name, ())] + ([(vector, jac)] if vector else [])
         given["constraints"] += [{"type": kind, "fun": c, "jac": j, "args": args} for c, j in pairs]
-    return _fmin(slsqp, {"iter": "maxiter", "acc": "ftol"}, "fun nit status message", _, given)
+    return _fmin(slsqp, {"iter": "maxiter", "acc": "ftol"}, "fun nit status message", given)
 
 
-def _fmin_cobyla(_: Any, given: dict[str, Any]) -> Any:
+def _fmin_cobyla(given: dict[str, Any]) -> Any:
     functions, args = given.pop("cons"), given.pop("consargs", None)
     args = given.get("args", ()) if args is None else args
     given["constraints"] = [{"type": "ineq", "fun": c, "args": args} for c in unpacked(functions)]
     return _solve(cobyla, {"rhoend": "tol", "maxfun": "maxiter"}, given).x
 
 
-def _fminbound(_: Any, given: dict[str, Any]) -> Any:
+def _fminbound(given: dict[str, Any]) -> Any:
     given["bounds"] = given.pop("x1"), given.pop("x2")
     zero, func = np.zeros(np.broadcast(*given["bounds"]).shape), given["func"]
     if zero.ndim:  # SciPy gives x the shape of the bounds
@@ -101,7 +99,7 @@ def _fminbound(_: Any, given: dict[str, Any]) -> Any:
     return _outputs(result, outputs)
 
 
-def _from_bracket(method: Method, outputs: str, _: Any, given: dict[str, Any]) -> Any:
+def _from_bracket(method: Method, outputs: str, given: dict[str, Any]) -> Any:
     full_output = given.pop("full_output", False)
     result = _solve(method, {}, given)
     if result.status > 1:  # no minimum was enclosed, and these functions return no status

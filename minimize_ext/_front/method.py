@@ -25,6 +25,11 @@ class _SolverDocstring:
 
 class Method:
     __doc__ = _SolverDocstring()
+    __module__ = "minimize_ext"
+
+    def __init_subclass__(cls) -> None:
+        # Python gives every class its own of these two.
+        cls.__doc__, cls.__module__ = vars(Method)["__doc__"], Method.__module__
 
     def __init__(self, name: str, location: str) -> None:
         """`location` is "module.Class" among the solvers, which is imported on first use."""
@@ -76,14 +81,9 @@ class Method:
     def __reduce__(self) -> str:
         return self.__name__  # pickled and copied by name, as a function is
 
-    __module__ = "minimize_ext"
-
 
 class Namesake(Method):
     """A method that SciPy has too. It answers to SciPy's name, which other libraries test for."""
-
-    __doc__ = _SolverDocstring()
-    __module__ = "minimize_ext"
 
     def lower(self) -> str:
         return str(self.spec.scipy_name).lower()

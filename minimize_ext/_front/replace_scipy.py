@@ -4,7 +4,7 @@ import inspect
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from types import FunctionType
 from typing import Any
 
@@ -21,8 +21,7 @@ from .scalar import SCALAR_METHODS
 _SCALAR_METHODS = {name: SCALAR_METHODS[name] for name in ("brent", "bounded", "golden")}
 
 _lock = threading.Lock()
-_blocks: list[None] = []
-"""An entry for each `with` block that is open, in any thread."""
+_open_blocks = 0  # in all threads
 _undo = ExitStack()
 _signature = cache(inspect.signature)  # reading them all takes as long as a small solve
 
@@ -43,20 +42,25 @@ def replace_scipy() -> Iterator[None]:
     >>> with replace_scipy():
     ...     model = LogisticRegression().fit(X, y)
     """
+    global _open_blocks
     with _lock:
-        if not _blocks:
+        if not _open_blocks:
             _divert(scipy.optimize.minimize, _minimize)
             _divert(scipy.optimize.minimize_scalar, _minimize_scalar)
-            for name, replacement in fmin.REPLACEMENTS.items():
-                _divert(getattr(scipy.optimize, name), replacement)
-        _blocks.append(None)
+            for name in fmin.REPLACEMENTS:
+                _divert(getattr(scipy.optimize, name), partial(_older, name))
+        _open_blocks += 1
     try:
         yield
     finally:
         with _lock:
-            _blocks.pop()
-            if not _blocks:
+            _open_blocks -= 1
+            if not _open_blocks:
                 _undo.close()
+
+
+def _older(name: str, _: Callable[..., Any], given: dict[str, Any]) -> Any:
+    return fmin.REPLACEMENTS[name](given)
 
 
 def _minimize(original: Callable[..., Any], given: dict[str, Any]) -> Any:

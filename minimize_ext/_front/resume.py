@@ -172,4 +172,4 @@ def _check_options(solver: Solver, saved: Mapping[str, Any], labels: Mapping[str
 def _may_change(name: str, before: Any, now: Any) -> bool:
     if name == "learning_rate":  # a method that picks its own rate keeps other state
         return before is not None and now is not None
-    return name.endswith("tol") or name in ("epochs", "f_target", "maxls", "iprint")
+    return name.endswith("tol") or name in ("epochs", "f_target", "maxls", "iprint", "verbose")

@@ -13,9 +13,6 @@ from .solve_scalar import SHARED_OPTIONS, solve_scalar
 
 
 class ScalarMethod(Method):
-    __doc__ = vars(Method)["__doc__"]
-    __module__ = "minimize_ext"
-
     def __call__(
         self,
         fun: Callable[..., Any],
@@ -42,8 +39,7 @@ class ScalarMethod(Method):
 
 
 class ScalarNamesake(ScalarMethod, Namesake):
-    __doc__ = vars(Method)["__doc__"]
-    __module__ = "minimize_ext"
+    """A scalar method that SciPy has too."""
 
 
 brent = ScalarNamesake("brent", "scalar.Brent")
@@ -73,8 +69,8 @@ def minimize_scalar(
     """
     if method is None:
         method = brent if bounds is None else bounded
-    elif isinstance(method, str) and method.lower().replace("-", "_") in SCALAR_METHODS:
-        method = SCALAR_METHODS[method.lower().replace("-", "_")]
+    elif isinstance(method, str):
+        method = SCALAR_METHODS.get(method.lower().replace("-", "_"), method)
     if not callable(method) or (
         isinstance(method, Method) and method.__name__ not in SCALAR_METHODS
     ):
