@@ -3,7 +3,7 @@ import pytest
 import scipy.sparse
 from backends import namespace
 from cases import BOWL, ROSENBROCK
-from scipy.optimize import rosen, rosen_der, rosen_hess
+from scipy.optimize import BFGS, rosen, rosen_der, rosen_hess
 
 from minimize_ext import check_optimality, lbfgsb
 
@@ -131,3 +131,13 @@ def test_tensors_get_autograd_or_else_differences():
     assert (found.min_eigenvalue, len(calls)) == (1, 2)
     assert check_optimality(lambda x: rosen(x.numpy()), x)
     assert check_optimality(lambda x: torch.cosh(x - 1).sum().item(), x)
+
+
+def test_an_update_strategy_is_refused():
+    with pytest.raises(ValueError, match="knows nothing of one point"):
+        check_optimality(rosen, [1, 1], hess=BFGS())
+
+
+def test_many_variables_with_a_hessian_that_is_not_finite():
+    with pytest.raises(ValueError, match="Hessian is not finite"):
+        check_optimality(np.sum, np.ones(400), jac=np.ones_like, hessp=lambda x, p: p * np.nan)

@@ -368,3 +368,22 @@ def test_complex_residuals_of_complex_variables():
 def test_scipys_own_functions_do_not_gain_these_forms(x0):
     with replace_scipy(), pytest.raises((TypeError, ValueError), match="'x0'"):
         scipy.optimize.minimize(lambda x: np.sum(abs(x - 2j) ** 2), x0)
+
+
+def test_lists_and_tuples_of_dicts_are_branches():
+    def fun(p):
+        return (p[0]["a"] - 1) ** 2 + (p[1][0]["b"] - 2) ** 2
+
+    def jac(p):
+        return [{"a": 2 * (p[0]["a"] - 1)}, ({"b": 2 * (p[1][0]["b"] - 2)},)]
+
+    bounds = {0: {"a": (None, 0.5)}, 1: {0: {"b": {}}}}
+    x = lbfgsb(fun, [{"a": 0.0}, ({"b": 0.0},)], jac=jac, bounds=bounds).x
+    assert x == [{"a": 0.5}, ({"b": pytest.approx(2)},)]
+
+
+def test_a_dict_takes_a_pair_of_bounds_for_each_entry():
+    result = lbfgsb(
+        lambda p: p["a"] + p["b"].sum(), {"a": 5, "b": [5, 5]}, bounds=[(1, 9), (2, 9), (3, 9)]
+    )
+    assert [result.x["a"], *result.x["b"]] == [1, 2, 3]

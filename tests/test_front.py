@@ -292,3 +292,49 @@ def test_float32_bounds_round_inwards():
     assert float(box.lower[0]) >= 0.7
     assert float(box.upper[2]) <= 0.1
     assert box.lower[1] == box.upper[1] == np.float32(0.1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"bounds": np.zeros((2, 3))}, r"has shape \(2, 3\)"),
+        ({"fun": lambda x: (x @ x, 2 * x), "l1": 1}, "pass jac=True"),
+    ],
+)
+def test_a_slip_in_the_arguments_is_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        lbfgsb(**{"fun": square, "x0": X0} | arguments)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"fun": 1.0}, TypeError, "must be a function"),
+        ({"bracket": 1.0}, ValueError, "2 or 3 distinct"),
+        ({"bounds": (0, 1, 2)}, ValueError, r"Give \(lower, upper\)"),
+    ],
+)
+def test_a_slip_in_the_arguments_of_a_scalar_search_is_named(arguments, error, message):
+    with pytest.raises(error, match=message):
+        minimize_ext.minimize_scalar(**{"fun": np.cos} | arguments)
+
+
+def test_unused_products_are_mentioned():
+    with pytest.warns(RuntimeWarning, match="hessp"):
+        bfgs(square, X0, hessp=lambda x, p: 2 * p)
+
+
+def test_a_half_precision_start_is_solved_in_float32():
+    assert bfgs(square, X0.astype(np.float16), bounds=[]).x.dtype == np.float32
+
+
+def test_a_callback_need_have_no_signature():
+    assert bfgs(square, X0, callback=max).success
+
+
+def test_a_method_of_the_callers_own_is_called_as_scipy_calls_it():
+    def method(fun, x0, **arguments):
+        return scipy.optimize.OptimizeResult(x=x0, fun=fun(x0), tol=arguments["tol"])
+
+    result = minimize_ext.minimize(square, X0, method=method, tol=0.1)
+    assert (result.fun, result.tol) == (square(X0), 0.1)

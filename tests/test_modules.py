@@ -6,7 +6,7 @@ import pytest
 from cases import each_method, gradient_in
 from numpy.testing import assert_allclose
 
-from minimize_ext import adam, check_gradient, check_optimality, lbfgsb, sgd
+from minimize_ext import adam, check_gradient, check_optimality, lbfgsb, sgd, tnc
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -131,3 +131,13 @@ def test_what_a_module_cannot_do(line):
             lbfgsb(loss, line, **options)
     with pytest.raises(ValueError, match="no trainable parameters"):
         lbfgsb(loss, line.requires_grad_(False))
+
+
+def test_bounds_from_an_iterator_hold_where_second_derivatives_fail():
+    def fun(x):  # `cdist` can be differentiated only once
+        return torch.cdist(x[None], x.new_tensor([[2, 3]])).square().sum()
+
+    x0 = torch.zeros(2, dtype=torch.float64)
+    x = tnc(fun, x0, bounds=zip([0, 0], [1, 1], strict=True)).x
+    assert x.tolist() == [1, 1]
+    assert check_optimality(fun, x.new_tensor([2, 1]), bounds=iter([(0, 5), (0, 1)]))

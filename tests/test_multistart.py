@@ -222,3 +222,12 @@ def test_a_budget_does_not_lift_a_methods_own_limit(monkeypatch):
     free, ample = (multistart(himmelblau, BOX, 2, "nelder_mead", budget=b) for b in (None, 5000))
     assert not free.success
     assert ample.nfev == free.nfev
+
+
+def test_a_budget_needs_a_method_that_keeps_to_it():
+    with pytest.raises(ValueError, match="`budget` needs"):
+        multistart(himmelblau, BOX, method=lambda fun, x0, **_: None, budget=100)
+
+
+def test_a_budget_leaves_each_search_its_own_limit():
+    assert multistart(himmelblau, BOX, 2, options={"maxfev": 3}, budget=1000).nfev <= 32 + 2 * 3

@@ -50,6 +50,16 @@ def test_a_run_that_reaches_zero_leaves_through_the_bottom(ax):
     assert result.fun == 0 < heights[-1] < ax.get_ylim()[0] < heights[0] < ax.get_ylim()[1]
 
 
+def test_a_far_longer_run_does_not_squeeze_the_others(ax):
+    plot.convergence([run(maxiter=2), run(method="sgd", learning_rate=1e-4, maxiter=50)], ax)
+    assert ax.get_xscale() == "symlog"
+
+
+def test_a_function_that_is_nowhere_finite_can_be_drawn(ax):
+    plot.trajectory(lambda x: np.nan, run(), ax)
+    assert len(ax.lines) == 1
+
+
 def test_without_axes_there_is_a_new_figure():
     plt.switch_backend("agg")
     ax = plot.convergence(run(x0=[1, 1]))  # nothing above zero to draw

@@ -461,3 +461,10 @@ def test_a_row_that_was_infinite_at_the_start_still_counts_as_met(method):
     assert not first.success
     assert_allclose(whole.x, [-0.01, 1], atol=1e-4)
     assert method(**given, resume=first).x.tolist() == whole.x.tolist()
+
+
+def test_what_is_printed_may_change(capsys):
+    method, limit = minimize_ext.trust_constr, {"type": "ineq", "fun": lambda x: 9 - x @ x}
+    first = BOWL.solve(method, constraints=limit, options={"maxiter": 2})
+    assert BOWL.solve(method, constraints=limit, options={"resume": first, "verbose": 1}).success
+    assert "Iterations" in capsys.readouterr().out
