@@ -57,6 +57,18 @@ def test_hard_points_and_functions(fun, x):
         assert check_gradient(fun, x, spoilt(rosen_der, [factor, 1])).wrong == [0]
 
 
+@pytest.mark.parametrize("noisy", [False, True])
+def test_slopes_that_agree_by_chance_raise_no_alarm(noisy):
+    rng = np.random.default_rng(0)
+
+    def fun(x):
+        return rosen(x) + 1e-4 * rng.normal() if noisy else round(rosen(x), 3)
+
+    points = rng.normal(size=(30, 3))
+    assert all(check_gradient(fun, x, rosen_der) for x in points)
+    assert not any(check_gradient(fun, x, spoilt(rosen_der, [1.2] * 3)) for x in points)
+
+
 def test_at_a_minimum():
     assert check_gradient(rosen, [1, 1], rosen_der)
     assert check_gradient(lambda x: 1.0, [1, 1], lambda x: [0, 1e-3]).wrong == [1]

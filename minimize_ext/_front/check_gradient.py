@@ -151,20 +151,17 @@ class _SlopeMeter:
         direction = space.zeros(space.n)
         direction[part] = self.reach[part]
         reach, g = self.reach[part], self.g[part]
-        length, relative_length, claimed, sensitivity = space.floats(
-            space.max_abs(reach),
-            space.max_abs(reach / self.sizes[part]),
-            space.dot(g, reach),
-            space.dot(abs(g), abs(self.x[part])),
+        length, relative_length, claimed = space.floats(
+            space.max_abs(reach), space.max_abs(reach / self.sizes[part]), space.dot(g, reach)
         )
         if not length:  # fixed by the bounds
             return Slope(0.0, 0.0, 0.0)
         unit = length if len(group) > 1 else space.floats(reach[0])[0]
-        noise = 4 * objective.precision * (abs(self.f) + sensitivity)  # x is rounded too
+        noise = 4 * objective.precision * abs(self.f)
 
         tried: list[Slope] = []
         step = min(max(objective.precision**0.5 / relative_length, 1e-30), _LONGEST_STEP / 100)
-        previous = None
+        previous, scatter = None, 0.0
         while step <= _LONGEST_STEP and isfinite(claimed):
             near, far = (self._change(direction * t) for t in (step, 2 * step))
             measured = (4 * near - far) / (2 * step)
@@ -173,7 +170,9 @@ class _SlopeMeter:
             if not isfinite(measured):
                 break
             if previous is not None and near != 0:  # else f is too coarse to show this step
-                uncertainty = _SAFETY * abs(measured - previous) + noise / step
+                gap = abs(measured - previous)
+                scatter = max(scatter, gap * step)  # noise that shorter steps showed is still there
+                uncertainty = _SAFETY * gap + (noise + 2 * scatter) / step
                 tried.append(Slope(claimed / unit, measured / unit, uncertainty / abs(unit)))
                 if len(tried) > 3 and all(
                     a.uncertainty * 3 < b.uncertainty for a, b in pairwise(tried[-4:])
