@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from math import isfinite, nan, prod
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,8 @@ from .._parts.arrays import Array, NumPySpace, Space, on_device_of
 from .._run.complex_pairs import is_complex, library_of, to_pairs
 from .._run.returns import as_own_array, split_pair
 from .._solvers.solver import Spec
-from .functions import Functions
-from .inputs import as_number, is_foreign, start_array, start_vector
+from .functions import Functions, gradient_with
+from .inputs import is_foreign, start_array, start_vector
 from .trees import Leaf, filled, is_branch, leaves_of, mapped, matched
 
 
@@ -241,12 +241,7 @@ def _gradient(form: Form, jac: Callable[..., Any], x: Array, *args: Any) -> Arra
 
 def _joint(form: Form, fun: Callable[..., Any], x: Array, *args: Any) -> tuple[Any, Array]:
     value, gradient = split_pair(form.call(fun, x, *args))
-    try:
-        return value, form.pack(gradient, x, "With jac=True, `fun`")
-    except (TypeError, ValueError):
-        if isfinite(as_number(value)):
-            raise
-        return value, library_of(x).full_like(x, nan)  # outside the domain, anything will do
+    return value, gradient_with(value, lambda: form.pack(gradient, x, "With jac=True, `fun`"), x)
 
 
 def _product(form: Form, hessp: Callable[..., Any], x: Array, p: Array, *args: Any) -> Array:

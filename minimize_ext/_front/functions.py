@@ -1,11 +1,15 @@
 """The user's functions, from the forms that SciPy passes them in."""
 
 from collections.abc import Callable
+from math import isfinite, nan
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._parts.arrays import Array
+from .._run.complex_pairs import library_of
 from .._run.returns import split_pair
+from .inputs import as_number
 
 
 class Functions(NamedTuple):
@@ -40,3 +44,13 @@ def without_gradient(functions: Functions) -> Functions:
         return split_pair(fun(*args))[0]
 
     return functions._replace(fun=value if functions.jac is True else fun, jac=None)
+
+
+def gradient_with(value: Any, convert: Callable[[], Array], x: Array) -> Array:
+    """Convert the gradient that came with `value` at `x`. Outside the domain, anything will do."""
+    try:
+        return convert()
+    except (TypeError, ValueError):
+        if isfinite(as_number(value)):
+            raise
+        return library_of(x).full_like(x, nan)

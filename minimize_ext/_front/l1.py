@@ -5,7 +5,7 @@ and Wright 2007, Gradient projection for sparse reconstruction).
 """
 
 from functools import cached_property
-from math import inf, isfinite, nan
+from math import inf
 from typing import Any
 
 from scipy.optimize import OptimizeResult
@@ -17,8 +17,7 @@ from .._parts.secants.inverse_operator import Parts
 from .._run.complex_pairs import is_complex
 from .._run.objective import check_step
 from .._run.returns import as_own_array, as_real, as_vector, rounding_of, split_pair
-from .functions import Functions
-from .inputs import as_number
+from .functions import Functions, gradient_with
 
 
 class Split:
@@ -74,13 +73,7 @@ class Split:
         if self.inner.jac is not True:
             return self._with_term(value, z)
         value, g = split_pair(value)
-        value = self._with_term(value, z)
-        try:
-            return value, self._spread(g)
-        except (TypeError, ValueError):
-            if isfinite(as_number(value)):
-                raise
-            return value, self._space.full(2 * self.n, nan)  # outside the domain, anything will do
+        return self._with_term(value, z), gradient_with(value, lambda: self._spread(g), z)
 
     def _with_term(self, value: Any, z: Array) -> Any:
         """The sum is as coarse as `value`, since its dtype tells the objective of its rounding."""
