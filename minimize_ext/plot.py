@@ -129,7 +129,7 @@ def trajectory(
         point = centre.copy()
         point[chosen] = u, v
         x = space.asarray(point)
-        value = fun(x, *args) if form is None else form.call(fun, x, *args)
+        value = fun(x if form is None else form.show(x), *args)
         value = _host(value[0] if isinstance(value, tuple) else value)  # as with jac=True
         return value.item() if value.size == 1 else np.sum(abs(value) ** 2) / 2
 

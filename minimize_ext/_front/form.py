@@ -33,7 +33,7 @@ def flatten(x0: Any, xp: Any = None) -> tuple["Form | None", Array]:
 
         return flatten_module(x0)
     in_jax = getattr(xp, "__name__", "") == "jax.numpy"
-    if type(x0) is np.ndarray or not is_branch(x0):
+    if not is_branch(x0):
         tree, x = _flatten_array(x0, None if in_jax else xp)
         given = [x0]
     else:
@@ -51,10 +51,9 @@ def is_module(x0: Any) -> bool:
 
 
 def _flatten_array(x0: Any, xp: Any) -> tuple[Leaf | None, Array]:
-    x = x0 if type(x0) is np.ndarray else start_array(x0)
+    x = start_array(x0)
     if x.ndim < 2 and not is_complex(x):
         return None, start_vector(x, xp)
-    x = start_array(x)
     with on_device_of(x):
         return _leaf("", x, 0), start_vector(_entries(x), xp)
 
@@ -159,11 +158,8 @@ class Form:
         """A block in which calls leave no trace in that object."""
         return nullcontext()
 
-    def call(self, function: Callable[..., Any], x: Array, *args: Any) -> Any:
-        return function(self.unpack(x), *args)
-
     def show(self, x: Array) -> Any:
-        """What a callback gets."""
+        """What the user's functions get."""
         return self.unpack(x)
 
     def adapt(self, functions: Functions, residuals: bool) -> Functions:
@@ -232,24 +228,24 @@ def _packed(leaf: Leaf, value: Any, x: Any, source: str) -> Array:
 
 
 def _as_returned(form: Form, function: Callable[..., Any], x: Array, *args: Any) -> Any:
-    return form.call(function, x, *args)
+    return function(form.show(x), *args)
 
 
 def _gradient(form: Form, jac: Callable[..., Any], x: Array, *args: Any) -> Array:
-    return form.pack(form.call(jac, x, *args), x, "`jac`")
+    return form.pack(jac(form.show(x), *args), x, "`jac`")
 
 
 def _joint(form: Form, fun: Callable[..., Any], x: Array, *args: Any) -> tuple[Any, Array]:
-    value, gradient = split_pair(form.call(fun, x, *args))
+    value, gradient = split_pair(fun(form.show(x), *args))
     return value, gradient_with(value, lambda: form.pack(gradient, x, "With jac=True, `fun`"), x)
 
 
 def _product(form: Form, hessp: Callable[..., Any], x: Array, p: Array, *args: Any) -> Array:
-    return form.pack(form.call(hessp, x, form.unpack(p), *args), x, "`hessp`")
+    return form.pack(hessp(form.show(x), form.unpack(p), *args), x, "`hessp`")
 
 
 def _gradient_or_matrix(form: Form, jac: Callable[..., Any], x: Array, *args: Any) -> Any:
-    value = form.call(jac, x, *args)
+    value = jac(form.show(x), *args)
     shaped = isinstance(form.tree, Leaf) and getattr(value, "shape", None) == form.tree.shape
     if isinstance(value, Mapping) or (shaped and not hasattr(value, "tocsr")):
         return form.pack(value, x, "A constraint's `jac`")

@@ -51,7 +51,9 @@ def minimize(
     elif isinstance(method, str):
         method = find_method(method) or _refuse_unknown(method)
     inputs = {"jac": jac, "hess": hess, "hessp": hessp, "bounds": bounds}
-    inputs |= {"constraints": constraints, "callback": callback, "tol": tol}
+    inputs |= {"constraints": constraints, "callback": callback}
+    if tol is not None:  # a call with no options has none to sort
+        inputs["tol"] = tol
     if isinstance(method, Method):
         return method(fun, x0, args, **(inputs | dict(options or {})))
     return scipy.optimize.minimize(fun, x0, args, method, options=options, **inputs)

@@ -1,6 +1,6 @@
 """A `torch.nn.Module` as the variables."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -53,10 +53,6 @@ class ModuleForm(Form):
             for name, buffer in self.module.named_buffers():
                 if name in before and buffer.shape == before[name].shape:  # a cache may have grown
                     buffer.data.copy_(before[name])
-
-    def call(self, function: Callable[..., Any], x: Array, *args: Any) -> Any:
-        self.load(x)
-        return function(self.module, *args)
 
     def show(self, x: Array) -> Any:
         self.load(x)
