@@ -50,6 +50,16 @@ def test_a_run_that_reaches_zero_leaves_through_the_bottom(ax):
     assert result.fun == 0 < heights[-1] < ax.get_ylim()[0] < heights[0] < ax.get_ylim()[1]
 
 
+def test_a_far_longer_run_does_not_squeeze_the_others(ax):
+    plot.convergence([run(maxiter=2), run(method="sgd", learning_rate=1e-4, maxiter=50)], ax)
+    assert ax.get_xscale() == "symlog"
+
+
+def test_a_function_that_is_nowhere_finite_can_be_drawn(ax):
+    plot.trajectory(lambda x: np.nan, run(), ax)
+    assert len(ax.lines) == 1
+
+
 def test_without_axes_there_is_a_new_figure():
     plt.switch_backend("agg")
     ax = plot.convergence(run(x0=[1, 1]))  # nothing above zero to draw
@@ -79,6 +89,16 @@ def test_trajectory_copes_with_divergence_residuals_and_nan(ax):
     assert abs(diverged.x).max() > 1e10
     plot.trajectory(residuals, [run(), diverged], ax)
     assert np.ptp(ax.get_xlim()) < 10
+
+
+def test_trajectory_takes_variables_by_name(ax):
+    def fun(p):
+        return rosenbrock([p["a"], *p["b"]])
+
+    result = minimize(fun, {"a": 0.0, "b": np.zeros(2)}, options={"return_all": True})
+    plot.trajectory(fun, result, ax, variables=(0, 2))
+    assert_array_equal(ax.lines[0].get_xydata(), [[p["a"], p["b"][1]] for p in result.allvecs])
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("x['a']", "x['b'][1]")
 
 
 def test_bad_input_is_named(ax):

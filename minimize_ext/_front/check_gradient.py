@@ -9,15 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._parts import checks
-from .._parts.arrays import Array, Space, space_of
+from .._parts.arrays import Array, space_of
 from .._parts.box import Box, limits_of, project
 from .._run.objective import CountedObjective
 from .._run.returns import split_pair
-from .form import Form, flatten, is_module
+from .._solvers.solver import Spec
+from .form import Form, is_module
 from .form_bounds import flat_bounds
 from .functions import Functions
 from .inputs import make_box
 from .point import left_as_found
+from .translation import Translation
 
 # Beyond this many variables, they are moved in as many groups, so that the cost stays the same.
 _MOST_GROUPS = 100
@@ -46,14 +48,14 @@ class Slope(NamedTuple):
 
     claimed: float
     measured: float
-    doubt: float
+    uncertainty: float
 
     @property
     def error(self) -> float:
         gap = abs(self.claimed - self.measured)
         if not isfinite(self.claimed):
             return inf
-        return gap / max(abs(self.claimed), abs(self.measured)) if gap > self.doubt else 0.0
+        return gap / max(abs(self.claimed), abs(self.measured)) if gap > self.uncertainty else 0.0
 
 
 def check_gradient(
@@ -93,12 +95,17 @@ def check_gradient(
     """
     if (callable(x) and not is_module(x)) or not (callable(jac) or jac is True):
         raise TypeError("Call check_gradient(fun, x, jac), where `jac` is a function or True.")
-    given, (form, x) = x, flatten(x)
+    given, translation = x, Translation(x)
+    form, (x,) = translation.form, translation.start
     space = space_of(x)
     with left_as_found(given), space.active():
         box = make_box(space, flat_bounds(form, bounds))
-        x = project(space, x, *limits_of(box))
-        objective = _make_objective(space, box, fun, jac, x, args, form)
+        x, args = project(space, x, *limits_of(box)), args if isinstance(args, tuple) else (args,)
+        value = fun(translation.show(space.copy(x)), *args)
+        residuals = _is_vector(split_pair(value)[0] if jac is True else value)
+        spec = Spec("check_gradient", residuals=residuals)
+        translation.adapt(spec, Functions(fun, jac, None, None), args, order=0, views=False)
+        objective = translation.make_objective(space, box, {})
         with np.errstate(all="ignore"):
             f, g = objective.value_and_gradient(x)
             if not isfinite(f):
@@ -106,32 +113,20 @@ def check_gradient(
             rtol = checks.positive("rtol", rtol) or objective.precision ** (1 / 3)
             edges = np.linspace(0, space.n, min(space.n, _MOST_GROUPS) + 1, dtype=int).tolist()
             groups = [range(*ends) for ends in pairwise(edges)]
-            surveyor = _Surveyor(objective, box, x, f, g)
-            slopes = [surveyor.slope(group, rtol) for group in groups]
+            meter = _SlopeMeter(objective, box, x, f, g)
+            slopes = [meter.slope(group, rtol) for group in groups]
     return _verdict(groups, slopes, rtol, form)
 
 
-def _make_objective(
-    space: Space,
-    box: Box | None,
-    fun: Callable[..., Any],
-    jac: Any,
-    x: Array,
-    args: Any,
-    form: Form | None,
-) -> CountedObjective:
-    args = args if isinstance(args, tuple) else (args,)
-    value = fun(space.copy(x), *args) if form is None else form.call(fun, space.copy(x), *args)
-    value = split_pair(value)[0] if jac is True else value
-    objective_type: type[CountedObjective] = CountedObjective
-    if (len(value) if isinstance(value, list) else prod(getattr(value, "shape", ()))) > 1:
-        from .._run.residuals import ResidualObjective as objective_type
-    if form is not None:
-        fun, jac, *_ = form.adapt(Functions(fun, jac, None, None), objective_type.is_vector)
-    return objective_type(space, box, fun, jac, args)
+def _is_vector(value: Any) -> bool:
+    if isinstance(value, tuple) and len(value) == 2:  # far likelier (value, gradient)
+        return False
+    return (
+        len(value) if isinstance(value, list | tuple) else prod(getattr(value, "shape", ()))
+    ) > 1
 
 
-class _Surveyor:
+class _SlopeMeter:
     """Measures slopes at x by one-sided differences of second order."""
 
     def __init__(
@@ -156,20 +151,17 @@ class _Surveyor:
         direction = space.zeros(space.n)
         direction[part] = self.reach[part]
         reach, g = self.reach[part], self.g[part]
-        length, boldest, claimed, leverage = space.floats(
-            space.max_abs(reach),
-            space.max_abs(reach / self.sizes[part]),
-            space.dot(g, reach),
-            space.dot(abs(g), abs(self.x[part])),
+        length, relative_length, claimed = space.floats(
+            space.max_abs(reach), space.max_abs(reach / self.sizes[part]), space.dot(g, reach)
         )
         if not length:  # fixed by the bounds
             return Slope(0.0, 0.0, 0.0)
         unit = length if len(group) > 1 else space.floats(reach[0])[0]
-        noise = 4 * objective.precision * (abs(self.f) + leverage)
+        noise = 4 * objective.precision * abs(self.f)
 
         tried: list[Slope] = []
-        step = min(max(objective.precision**0.5 / boldest, 1e-30), _LONGEST_STEP / 100)
-        previous = None
+        step = min(max(objective.precision**0.5 / relative_length, 1e-30), _LONGEST_STEP / 100)
+        previous, scatter = None, 0.0
         while step <= _LONGEST_STEP and isfinite(claimed):
             near, far = (self._change(direction * t) for t in (step, 2 * step))
             measured = (4 * near - far) / (2 * step)
@@ -178,13 +170,17 @@ class _Surveyor:
             if not isfinite(measured):
                 break
             if previous is not None and near != 0:  # else f is too coarse to show this step
-                doubt = _SAFETY * abs(measured - previous) + noise / step
-                tried.append(Slope(claimed / unit, measured / unit, doubt / abs(unit)))
-                if len(tried) > 3 and all(a.doubt * 3 < b.doubt for a, b in pairwise(tried[-4:])):
+                gap = abs(measured - previous)
+                scatter = max(scatter, gap * step)  # noise that shorter steps showed is still there
+                uncertainty = _SAFETY * gap + (noise + 2 * scatter) / step
+                tried.append(Slope(claimed / unit, measured / unit, uncertainty / abs(unit)))
+                if len(tried) > 3 and all(
+                    a.uncertainty * 3 < b.uncertainty for a, b in pairwise(tried[-4:])
+                ):
                     break  # curvature has taken over from noise, so longer steps are worse still
             previous, step = measured, step * 10**0.5
         flat = Slope(claimed / unit, 0.0, inf if previous is None else noise / step / abs(unit))
-        return min(tried, key=lambda slope: slope.doubt, default=flat)
+        return min(tried, key=lambda slope: slope.uncertainty, default=flat)
 
     def _change(self, move: Array) -> float:
         point = project(self.objective.space, self.x + move, *self.limits)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from math import isfinite, nan, prod
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -19,19 +19,21 @@ from .._parts.arrays import Array, NumPySpace, Space, on_device_of
 from .._run.complex_pairs import is_complex, library_of, to_pairs
 from .._run.returns import as_own_array, split_pair
 from .._solvers.solver import Spec
-from .functions import Functions
-from .inputs import as_number, is_foreign, start_array, start_vector
+from .functions import Functions, gradient_with
+from .inputs import is_foreign, start_array, start_vector
 from .trees import Leaf, filled, is_branch, leaves_of, mapped, matched
 
 
 def flatten(x0: Any, xp: Any = None) -> tuple["Form | None", Array]:
     """The form of `x0`, or None for a real vector; and its entries as a new real vector."""
+    if type(x0) is np.ndarray and x0.ndim == 1 and x0.dtype.kind == "f" and xp is None:
+        return None, start_vector(x0)  # the usual case, without the questions below
     if is_module(x0):
         from .module_form import flatten_module  # PyTorch is optional
 
         return flatten_module(x0)
     in_jax = getattr(xp, "__name__", "") == "jax.numpy"
-    if type(x0) is np.ndarray or not is_branch(x0):
+    if not is_branch(x0):
         tree, x = _flatten_array(x0, None if in_jax else xp)
         given = [x0]
     else:
@@ -49,10 +51,9 @@ def is_module(x0: Any) -> bool:
 
 
 def _flatten_array(x0: Any, xp: Any) -> tuple[Leaf | None, Array]:
-    x = x0 if type(x0) is np.ndarray else start_array(x0)
+    x = start_array(x0)
     if x.ndim < 2 and not is_complex(x):
         return None, start_vector(x, xp)
-    x = start_array(x)
     with on_device_of(x):
         return _leaf("", x, 0), start_vector(_entries(x), xp)
 
@@ -157,22 +158,18 @@ class Form:
         """A block in which calls leave no trace in that object."""
         return nullcontext()
 
-    def call(self, function: Callable[..., Any], x: Array, *args: Any) -> Any:
-        return function(self.unpack(x), *args)
-
     def show(self, x: Array) -> Any:
-        """What a callback gets."""
+        """What the user's functions get."""
         return self.unpack(x)
 
     def adapt(self, functions: Functions, residuals: bool) -> Functions:
         """The functions as ones of the vector. A Jacobian of `residuals` is over it already."""
-        fun, jac, hess, hessp, *_ = functions
+        fun, jac, hess, hessp, _ = functions
         return Functions(
             self.wrap(fun, _joint if jac is True and not residuals else _as_returned),
             self.wrap(jac, _as_returned if residuals else _gradient),
             hess if isinstance(hess, type) or hasattr(hess, "matvec") else self.wrap(hess),
             self.wrap(hessp, _product),
-            self.show,
         )
 
     def differentiate(
@@ -188,9 +185,9 @@ class Form:
         """What is no function stays as it is, for those who check it."""
         return partial(how or _as_returned, self, function) if callable(function) else function
 
-    def convert(self, result: OptimizeResult) -> None:
-        """Put the points and the gradient of a result in the user's form."""
-        names = ("x", "grad", "lagrangian_grad") if "lagrangian_grad" in result else ("x", "jac")
+    def convert(self, result: OptimizeResult, gradients: tuple[str, ...]) -> None:
+        """Put the points of a result, and its fields that are `gradients`, in the user's form."""
+        names = ("x", *gradients)
         result.update({name: self.unpack(result[name]) for name in names if name in result})
         if "allvecs" in result:
             result["allvecs"] = [*map(self.unpack, result["allvecs"])]
@@ -231,29 +228,24 @@ def _packed(leaf: Leaf, value: Any, x: Any, source: str) -> Array:
 
 
 def _as_returned(form: Form, function: Callable[..., Any], x: Array, *args: Any) -> Any:
-    return form.call(function, x, *args)
+    return function(form.show(x), *args)
 
 
 def _gradient(form: Form, jac: Callable[..., Any], x: Array, *args: Any) -> Array:
-    return form.pack(form.call(jac, x, *args), x, "`jac`")
+    return form.pack(jac(form.show(x), *args), x, "`jac`")
 
 
 def _joint(form: Form, fun: Callable[..., Any], x: Array, *args: Any) -> tuple[Any, Array]:
-    value, gradient = split_pair(form.call(fun, x, *args))
-    try:
-        return value, form.pack(gradient, x, "With jac=True, `fun`")
-    except (TypeError, ValueError):
-        if isfinite(as_number(value)):
-            raise
-        return value, library_of(x).full_like(x, nan)  # outside the domain, anything will do
+    value, gradient = split_pair(fun(form.show(x), *args))
+    return value, gradient_with(value, lambda: form.pack(gradient, x, "With jac=True, `fun`"), x)
 
 
 def _product(form: Form, hessp: Callable[..., Any], x: Array, p: Array, *args: Any) -> Array:
-    return form.pack(form.call(hessp, x, form.unpack(p), *args), x, "`hessp`")
+    return form.pack(hessp(form.show(x), form.unpack(p), *args), x, "`hessp`")
 
 
 def _gradient_or_matrix(form: Form, jac: Callable[..., Any], x: Array, *args: Any) -> Any:
-    value = form.call(jac, x, *args)
+    value = jac(form.show(x), *args)
     shaped = isinstance(form.tree, Leaf) and getattr(value, "shape", None) == form.tree.shape
     if isinstance(value, Mapping) or (shaped and not hasattr(value, "tocsr")):
         return form.pack(value, x, "A constraint's `jac`")

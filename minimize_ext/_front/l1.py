@@ -4,7 +4,6 @@ With x = p - q and p, q >= 0, the term is linear, and the bounds give exact zero
 and Wright 2007, Gradient projection for sparse reconstruction).
 """
 
-from collections.abc import Callable
 from functools import cached_property
 from math import inf
 from typing import Any
@@ -15,9 +14,10 @@ from .._parts import checks
 from .._parts.arrays import Array, Space, space_of
 from .._parts.box import Box
 from .._parts.secants.inverse_operator import Parts
+from .._run.complex_pairs import is_complex
 from .._run.objective import check_step
-from .._run.returns import as_real, as_vector, split_pair
-from .functions import Functions
+from .._run.returns import as_own_array, as_real, as_vector, rounding_of, split_pair
+from .functions import Functions, gradient_with
 
 
 class Split:
@@ -53,10 +53,8 @@ class Split:
                 difference_options[name] = space.xp.concat([steps, steps])
         lower, upper = box or (space.full(self.n, -inf), space.full(self.n, inf))
         jac = self._gradient if callable(inner.jac) else inner.jac
-        convert: Callable[[Any], Any] = inner.for_callback or (lambda x: x)
-        functions = Functions(self._fun, jac, None, None, lambda z: convert(self.join(z)))
         box = Box(self._parts(lower, upper), self._parts(upper, lower))
-        return self._parts(x0, x0), box, functions
+        return self._parts(x0, x0), box, Functions(self._fun, jac, None, None)
 
     def _parts(self, positive: Array, negative: Array) -> Array:
         space, weighed = self._space, self.weights > 0
@@ -66,9 +64,6 @@ class Split:
     def join(self, z: Array) -> Array:
         return z[..., : self.n] - z[..., self.n :]
 
-    def _term(self, z: Array) -> Array:
-        return (z[..., : self.n] + z[..., self.n :]) @ self.weights
-
     def _spread(self, g: Any) -> Array:
         g = as_vector(space := self._space, g, "`jac`")
         return space.xp.concat([self.weights + g, self.weights - g])
@@ -76,14 +71,23 @@ class Split:
     def _fun(self, z: Array, *args: Any) -> Any:
         value = self.inner.fun(self.join(z), *args)
         if self.inner.jac is not True:
-            return self._add(value, self._term(z))
+            return self._with_term(value, z)
         value, g = split_pair(value)
-        return self._add(value, self._term(z)), self._spread(g)
+        return self._with_term(value, z), gradient_with(value, lambda: self._spread(g), z)
 
-    def _add(self, value: Any, term: Array) -> Any:
+    def _with_term(self, value: Any, z: Array) -> Any:
+        """The sum is as coarse as `value`, since its dtype tells the objective of its rounding."""
+        space, term = self._space, (z[..., : self.n] + z[..., self.n :]) @ self.weights
         if isinstance(value, tuple):  # the objective has advice for that
             return value
-        return (value if isinstance(value, float) else as_real(self._space, value, "`fun`")) + term
+        if z.dtype != space.dtype:  # a complex step
+            value = as_own_array(space, value, "`fun`")
+            return value + term if is_complex(value) else value  # which the objective refuses
+        if isinstance(value, float):
+            return value + term
+        array = as_real(space, value, "`fun`")
+        coarse = rounding_of(space, array, array) > space.eps
+        return space.xp.astype(array + term, array.dtype) if coarse else array + term
 
     def _gradient(self, z: Array, *args: Any) -> Array:
         return self._spread(self.inner.jac(self.join(z), *args))

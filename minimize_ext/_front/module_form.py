@@ -1,6 +1,6 @@
 """A `torch.nn.Module` as the variables."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -54,15 +54,11 @@ class ModuleForm(Form):
                 if name in before and buffer.shape == before[name].shape:  # a cache may have grown
                     buffer.data.copy_(before[name])
 
-    def call(self, function: Callable[..., Any], x: Array, *args: Any) -> Any:
-        self.load(x)
-        return function(self.module, *args)
-
     def show(self, x: Array) -> Any:
         self.load(x)
         return self.module
 
-    def convert(self, result: OptimizeResult) -> None:
+    def convert(self, result: OptimizeResult, gradients: tuple[str, ...]) -> None:
         x = result["x"]
-        super().convert(result)
+        super().convert(result, gradients)
         result["x"] = self.show(x)
