@@ -1,4 +1,4 @@
-"""`uncertainty`."""
+"""`uncertainty`, and the record that it returns."""
 
 import re
 from collections.abc import Callable
@@ -18,78 +18,13 @@ from .._parts.likelihood.estimate import Estimate, Flaw, estimate
 from .._parts.likelihood.likelihood import ABOVE_NOISE, NEAR, Likelihood
 from .._parts.likelihood.profile import End, Profile
 from .._solvers.solver import Spec
+from . import uncertainty_text as text
 from .functions import Functions
 from .point import Point, examine
 from .result import SCALAR_BOUNDS, SNAPSHOT
 from .warn import warn
 
 _SPEC = Spec("uncertainty", hessian="matrix")
-_VALID = "The point is a minimum, and its curvature is well determined."
-_CONSTRAINED = (
-    "The run had constraints, which these errors and intervals ignore. If none holds the point, "
-    "pass the result's `x`. Otherwise use them to eliminate variables from `fun`."
-)
-# A note for the table, and a message.
-_FLAWS = {
-    Flaw.NOT_STATIONARY: (
-        "not at a minimum",
-        "The point is not at a minimum: f still falls along {}, for about {distance:.2g} standard "
-        "errors. Minimise again from it, or give the bounds that hold it.",
-    ),
-    Flaw.CONCAVE: (
-        "curves downwards",
-        "The point is not at a minimum: f curves downwards along {}. Minimise again from it with "
-        "`newton`, which leaves saddles.",
-    ),
-    Flaw.UNDETERMINED: (
-        "not determined",
-        "The data do not determine {}: in some direction f is flat, or flattens out. Fix or remove "
-        "a variable, or see what `interval` finds.",
-    ),
-    Flaw.UNSTEADY: (
-        "no parabola",
-        "The curvature along {} changes within a small part of a standard error, so that says "
-        "little. Use `interval`.",
-    ),
-    Flaw.NOISY: (
-        "noisy",
-        "There is too much noise in f, or it is not smooth, to find its curvature along {}. "
-        "Compute it more accurately, or use `interval`.",
-    ),
-    Flaw.WRONG_GRADIENT: (
-        "wrong gradient",
-        "The gradient disagrees with the values of `fun` along {}, and so has not been used. Run "
-        "`check_gradient`.",
-    ),
-    Flaw.WRONG_HESSIAN: (
-        "wrong Hessian",
-        "The Hessian disagrees with the values of `fun` along {}. Check `hess`, or leave it out.",
-    ),
-    Flaw.ON_BOUND: (
-        "on a bound",
-        "There is no standard error for {}, on a bound; the others take that as fixed. Use "
-        "`interval`, which does not.",
-    ),
-    Flaw.AT_EDGE: (
-        "at an edge",
-        "`fun` stops being finite right beside the point, along {}. Give that edge as a bound.",
-    ),
-    Flaw.CONSTRAINED: ("constrained", _CONSTRAINED),
-}
-_LOWER = (
-    "The point is not the lowest minimum: the profile of {} found one where f is lower by {:.3g}. "
-    "Minimise again from `lower_point`."
-)
-_ENDS = {
-    End.EDGE: "The {} limit of {} is where `fun` stops being finite. Give that as a bound.",
-    End.FAILED: "The {} limit of {} was not found, as f could not be minimised over the other "
-    "variables. It may be noisy or have kinks there.",
-}
-_LOST = (
-    "The profile of {} is NaN where f is not finite, or could not be minimised over the other "
-    "variables."
-)
-_MOST_NAMED, _MOST_ROWS = 6, 60
 
 
 @dataclass(repr=False, eq=False)
@@ -134,7 +69,7 @@ class Uncertainty:
         ends = self._follow(k, lambda profile: [profile.limit(side, root) for side in (-1, 1)])
         for side, (_, end) in zip(("lower", "upper"), ends, strict=True):
             if end is not End.FOUND:
-                warn(_ENDS[end].format(side, self.names[k]), OptimizeWarning)
+                warn(text.ENDS[end].format(side, self.names[k]), OptimizeWarning)
         return float(ends[0][0]), float(ends[1][0])
 
     def profile(self, variable: Any, values: Any) -> np.ndarray:
@@ -149,7 +84,7 @@ class Uncertainty:
             raise ValueError(f"`values` must be finite, and within the bounds of {self.names[k]}.")
         rises = self._follow(k, lambda profile: profile.rises(points.ravel()))
         if np.isnan(rises).any():
-            warn(_LOST.format(self.names[k]), OptimizeWarning)
+            warn(text.LOST.format(self.names[k]), OptimizeWarning)
         return rises.reshape(points.shape)
 
     def bounds(self, variable: Any) -> tuple[float, float]:
@@ -174,10 +109,10 @@ class Uncertainty:
         for keys in (["x", *wanted], wanted):
             matches = [name for name in self.names if _keys(name) == keys]
             if len(matches) > 1:
-                raise KeyError(f"{variable!r} could be any of {_listed(matches)}.")
+                raise KeyError(f"{variable!r} could be any of {text.listed(matches)}.")
             if matches:
                 return self.names.index(matches[0])
-        raise KeyError(f"{variable!r} is not one of the variables: {_listed(self.names)}.")
+        raise KeyError(f"{variable!r} is not one of the variables: {text.listed(self.names)}.")
 
     def _problem(self) -> tuple[Point, Likelihood]:
         if self._source is None:
@@ -187,7 +122,7 @@ class Uncertainty:
     def _follow(self, k: int, walk: Callable[[Profile], Any]) -> Any:
         point, likelihood = self._problem()
         if Flaw.CONSTRAINED in self._estimate.flaws:
-            warn(_CONSTRAINED, OptimizeWarning)
+            warn(text.CONSTRAINED, OptimizeWarning)
         with point.active():
             profile = Profile(likelihood, self._estimate, k)
             found, (x, rise) = walk(profile), profile.lowest
@@ -196,7 +131,7 @@ class Uncertainty:
                 self.lower_point, self._lowest = point.in_form(likelihood.space.asarray(x)), rise
         if is_lower:
             self.valid = False
-            self.message = _LOWER.format(self.names[k], -self._lowest / likelihood.weight)
+            self.message = text.LOWER.format(self.names[k], -self._lowest / likelihood.weight)
             warn(self.message, OptimizeWarning)
         return found
 
@@ -207,20 +142,8 @@ class Uncertainty:
         return vars(self) | {"_source": None}  # functions seldom pickle
 
     def __repr__(self) -> str:
-        found, rows = self._estimate, [("", "estimate", "std", "")]
-        errors = np.sqrt(found.covariance.diagonal())
-        for k, name in enumerate(self.names[:_MOST_ROWS]):
-            notes = [_FLAWS[flaw][0] for flaw, blamed in found.flaws.items() if blamed[k]]
-            note = ", ".join(notes) if errors[k] else "fixed"
-            error = f"{errors[k]:#.3g}".rstrip(".") if errors[k] else "0"
-            rows.append((name, _rounded(self.estimates[k], errors[k]), error, note))
-        a, b, c = (max(len(row[column]) for row in rows) for column in range(3))
-        lines = [
-            f"{name:{a}}  {x:>{b}}  {std:>{c}}  {note}".rstrip() for name, x, std, note in rows
-        ]
-        if (more := len(self.names) - _MOST_ROWS) > 0:
-            lines.append(f"and {more} more")
-        return "\n".join([*lines, f"{'Valid' if self.valid else 'NOT VALID'}. {self.message}"])
+        table = text.table(self._estimate, self.names, self.estimates)
+        return f"{table}\n{'Valid' if self.valid else 'NOT VALID'}. {self.message}"
 
 
 def uncertainty(
@@ -297,10 +220,6 @@ def _measure(weight: float, constrained: bool, point: Point) -> Uncertainty:
     if constrained:
         found.flaws[Flaw.CONSTRAINED] = ~fixed
     names = [*map(point.name, range(space.n))]
-    reasons = [
-        _FLAWS[flaw][1].format(_listed(np.array(names)[blamed].tolist()), distance=found.distance)
-        for flaw, blamed in found.flaws.items()
-    ]
     std = np.sqrt(found.covariance.diagonal())
     correlation = np.clip(found.covariance / np.outer(std, std), -1, 1)
     correlation[np.diag_indices(space.n)] = std / std
@@ -308,8 +227,8 @@ def _measure(weight: float, constrained: bool, point: Point) -> Uncertainty:
         std=point.in_form(space.asarray(std)),
         covariance=point.for_user(space.asarray(found.covariance.copy())),
         correlation=point.for_user(space.asarray(correlation)),
-        valid=not reasons,
-        message=" ".join(reasons) or _VALID,
+        valid=not found.flaws,
+        message=text.message(found, names),
         at_bound=point.for_user(space.asarray((found.on_bound | fixed) * 1.0) > 0),
         names=names,
         estimates=likelihood.x.copy(),
@@ -320,17 +239,3 @@ def _measure(weight: float, constrained: bool, point: Point) -> Uncertainty:
 
 def _keys(name: str) -> list[str]:
     return re.findall(r"[^][()'\",. ]+", name)
-
-
-def _listed(names: list[str]) -> str:
-    if len(names) > _MOST_NAMED:
-        names = [*names[: _MOST_NAMED - 1], f"{len(names) - _MOST_NAMED + 1} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-
-
-def _rounded(value: float, error: float) -> str:
-    """`value` down to the last of the three digits that are shown of its `error`."""
-    if not (0 < error < np.inf and value):
-        return f"{value:.6g}"
-    digits = 3 + int(np.floor(np.log10(abs(value))) - np.floor(np.log10(error)))
-    return f"{value:#.{min(max(digits, 1), 16)}g}".replace(".e", "e").rstrip(".")
