@@ -1,24 +1,16 @@
 """The wrapper around a `fun` that returns residuals, and a `jac` that returns their Jacobian."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from math import isfinite, sqrt
 from typing import Any
 
 import array_api_compat
 import numpy as np
-from scipy.sparse import eye_array, issparse, kron
-from scipy.sparse.linalg import aslinearoperator
 
 from .._parts.arrays import Array, Scalar, Space
 from .._parts.arrays.linear import norm
 from .._parts.fitting.fit_point import FitPoint, size_of_terms
-from .._parts.fitting.jacobians import (
-    DENSE_UP_TO,
-    DenseJacobian,
-    Jacobian,
-    SparseJacobian,
-    from_entries,
-)
+from .._parts.fitting.jacobians import DenseJacobian, Jacobian, from_entries
 from .._parts.fitting.losses import Loss
 from .._parts.fitting.probes import row_beyond_pattern
 from .._parts.fitting.wide_differences import WideDifferences
@@ -27,19 +19,23 @@ from .._parts.measure.scales import Scales
 from .._parts.measure.sparse_differences import SparseDifferences
 from .._parts.state import stored
 from .._parts.stop import Cause, Stop
-from .complex_pairs import from_pairs, is_complex, library_of, to_pairs
+from .complex_pairs import from_pairs
 from .objective import CountedObjective
-from .returns import as_own_array, as_real, left_out, require_masked, rounding_of
+from .residual_layout import ResidualLayout
+from .returns import as_real, left_out, rounding_of
 from .sparsity import checksum, for_real_rows, read_pattern
 
 _INCOMPLETE = (
     "`jac_sparsity` misses an entry: residual {} changes with a variable that its row leaves out. "
     "Add that entry, or leave `jac_sparsity` out."
 )
+_SMALLER = (
+    "Give `jac_sparsity`, or a `jac` that returns a sparse matrix or an operator, or use `lbfgsb`."
+)
 
 
 class ResidualObjective(CountedObjective):
-    """An `Objective` whose value is the summed loss of the residuals, which it also hands out."""
+    """Implements `Residuals`, where its methods are described."""
 
     m: int = stored("residual_count", 0)
     """The number of residuals, once it is known."""
@@ -54,10 +50,6 @@ class ResidualObjective(CountedObjective):
     loss_scale = 1.0
     latest: FitPoint | None = None
     """The point behind the last `value` or `gradient`."""
-    _left_out: np.ndarray | None = None
-    """The residuals that the first call masked. Any that is masked only later is NaN."""
-    _paired: bool | None = None
-    """Whether the first call's residuals were complex. Each then counts as two real ones."""
 
     _given_pattern: Any = None
     """`jac_sparsity`, until the first residuals show which rows it should have."""
@@ -70,8 +62,9 @@ class ResidualObjective(CountedObjective):
         if jac_sparsity is not None and self.differenced:
             self._given_pattern = read_pattern(jac_sparsity)
             self.pattern_checksum = checksum(self._given_pattern)
-        differences = self.differences
-        applies = bool(differences and differences.adaptive and differences.options.scheme != "cs")
+        complex_steps = self.differenced and self.difference_options.scheme == "cs"
+        self.layout = ResidualLayout(self.space, complex_steps)
+        applies = bool(self.differences and self.differences.adaptive and not complex_steps)
         self.wide = WideDifferences(self.space, self.scales.box, applies and jac_sparsity is None)
         self.measurements["wide"] = self.wide
 
@@ -86,10 +79,9 @@ class ResidualObjective(CountedObjective):
         self.pattern_checksum = own
 
     def _adopt_pattern(self) -> None:
-        space, box = self.space, self.scales.box
-        pattern = for_real_rows(
-            self._given_pattern, (self.m, space.n), self._paired, self._left_out
-        )
+        space, box, layout = self.space, self.scales.box, self.layout
+        shape = self.m, space.n
+        pattern = for_real_rows(self._given_pattern, shape, layout.paired, layout.left_out)
         sparse = SparseDifferences(space, box, self.difference_options, pattern)
         self.measurements |= {"residual_scales": sparse.scales, "differences": sparse}
         self.differences, self._sparse, self._given_pattern = sparse, sparse, None
@@ -99,14 +91,12 @@ class ResidualObjective(CountedObjective):
         return Differences(scales, self.difference_options, vector=True)
 
     def note_terms(self, length: float) -> None:
-        """The terms that make up all the residuals have this length."""
         self.terms = length / sqrt(self.m)
 
     def use_loss(self, loss: Loss | None, scale: float) -> None:
         self.loss, self.loss_scale = loss, scale
 
     def evaluate(self, x: Array, base: FitPoint | None = None) -> tuple[FitPoint, float]:
-        """The residuals at `x`, and how much lower f is there than at `base`."""
         space, joint = self.space, None
         returned = self._call_fun(space.copy(x))
         if self.jac is True:
@@ -133,55 +123,52 @@ class ResidualObjective(CountedObjective):
             self.best_r = r
         point = FitPoint(x, f, r, terms)
         if self.jac is True and isfinite(f):
-            point.jacobian = self._as_jacobian(joint)
+            point.jacobian = self.layout.jacobian(joint, self.m, self.call)
         return point, gain
 
     def residuals(self, x: Array) -> Array:
         return self._own(self._call_fun(self.space.copy(x)))
 
     def differentiate(self, point: FitPoint) -> None:
-        """Give `point` its Jacobian and gradient."""
         space, x = self.space, point.x
-        wide, matrix = self.wide, None
-        if wide.jump and wide.applies:
-            matrix = wide.jacobian(self.residuals, x, point.f, point.r, norm(space, point.pull))
-        if matrix is not None:
-            point.jacobian = DenseJacobian(space, matrix)
-            self.njev += 1
-        elif (differences := self.differences) is not None:
-            space.require(
-                4 * self.m * space.n * (self._sparse is None),
-                "A Jacobian from finite differences",
-                "Give `jac_sparsity`, or a `jac` that returns a sparse matrix or an operator, or "
-                "use `lbfgsb`.",
-            )
-            self.reserve(differences.least_calls())
-            (size,) = space.floats(space.max_abs(point.r))
-            largest = max(self.largest, size)
-            size = size_of_terms(space.each, size, self.terms, largest)
-            if self.scales.noise or differences.scales.noise:
-                noise = (
-                    self.scales.noise / sqrt(2 * self.scales.noise_at) if self.scales.noise else 0.0
-                )
-                differences.scales.note_noise(noise, point.f, True)
-            if (sparse := self._sparse) is None:
-                columns = differences.derivative(self.sweep, x, point.r, size, self.precision)
-                point.jacobian = DenseJacobian(space, space.asarray(columns).T)
-            else:
-                point.entries = sparse.slopes(self._outputs_at, x, point.r, size, self.precision)
-                point.jacobian = self.jacobian_from(point.entries)
-            self.largest = largest
+        if self.differences is not None:
+            self._difference(point, self.differences)
             self.njev += 1
         elif self.jac is not True:
             self.njev += 1
-            point.jacobian = self._as_jacobian(self.call(self.jac, space.copy(x), *self.args))
+            returned = self.call(self.jac, space.copy(x), *self.args)
+            point.jacobian = self.layout.jacobian(returned, self.m, self.call)
         point.g = point.jacobian.transposed_times(point.pull)
         if x is self.best_x:
             self.best_g = point.g
         self.latest = point
 
+    def _difference(self, point: FitPoint, differences: Differences) -> None:
+        """Give `point` a Jacobian from wide, ordinary or sparse differences."""
+        space, x, r, wide, scales = self.space, point.x, point.r, self.wide, self.scales
+        if wide.jump and wide.applies:
+            matrix = wide.jacobian(self.residuals, x, point.f, r, norm(space, point.pull))
+            if matrix is not None:
+                point.jacobian = DenseJacobian(space, matrix)
+                return
+        if (sparse := self._sparse) is None:
+            space.require(4 * self.m * space.n, "A Jacobian from finite differences", _SMALLER)
+        self.reserve(differences.least_calls())
+        (size,) = space.floats(space.max_abs(r))
+        largest = max(self.largest, size)
+        size = size_of_terms(space.each, size, self.terms, largest)
+        if scales.noise or differences.scales.noise:  # that of f, as that of a residual
+            noise = scales.noise / sqrt(2 * scales.noise_at) if scales.noise else 0.0
+            differences.scales.note_noise(noise, point.f, True)
+        if sparse is None:
+            columns = differences.derivative(self.sweep, x, r, size, self.precision)
+            point.jacobian = DenseJacobian(space, space.asarray(columns).T)
+        else:
+            point.entries = sparse.slopes(self._outputs_at, x, r, size, self.precision)
+            point.jacobian = self.jacobian_from(point.entries)
+        self.largest = largest
+
     def gradient_at(self, point: FitPoint) -> Array:
-        """The gradient from a new Jacobian, at a point whose residuals are known."""
         self.latest = None if self.jac is True else FitPoint(point.x, point.f, point.r, point.terms)
         return self.gradient(point.x, point.f)
 
@@ -196,8 +183,7 @@ class ResidualObjective(CountedObjective):
         if point.f <= self.noise(point.f):  # zero is least, whatever the Jacobian
             return
         if (row := row_beyond_pattern(self, self._sparse, point)) is not None:
-            row = row if self._left_out is None else np.flatnonzero(~self._left_out)[row]
-            raise Stop(Cause.BAD_GRADIENT, _INCOMPLETE.format(row // 2 if self._paired else row))
+            raise Stop(Cause.BAD_GRADIENT, _INCOMPLETE.format(self.layout.given_index(row)))
         self._checked_at = point.x
 
     def take_latest(self) -> FitPoint:
@@ -207,7 +193,7 @@ class ResidualObjective(CountedObjective):
 
     def convert(self, result: dict[str, Any]) -> None:
         """Give a result complex residuals if `fun` returns such."""
-        if self._paired and result["residuals"] is not None:
+        if self.layout.paired and result["residuals"] is not None:
             result["residuals"] = from_pairs(result["residuals"])
 
     # What makes it an `Objective`
@@ -265,10 +251,10 @@ class ResidualObjective(CountedObjective):
             raise ValueError(
                 "`fun` returned a pair. If it is (residuals, Jacobian), pass jac=True."
             )
-        value = self._in_pairs(value)
+        value = self.layout.in_pairs(value)
         if not self.m and np.ma.isMaskedArray(value) and (mask := left_out(value, 1)[0]).any():
-            self._left_out = mask
-        array = as_real(space, self._kept(value), "`fun`")
+            self.layout.left_out = mask
+        array = as_real(space, self.layout.kept(value), "`fun`")
         if array.ndim == (1 if self.vectorized else 0):
             raise ValueError(
                 "`gauss_newton` expects `fun` to return the vector of residuals, but it returned "
@@ -284,115 +270,22 @@ class ResidualObjective(CountedObjective):
         self.precision = max(self.precision, rounding_of(space, value, r))
         return space.asarray(r)
 
-    def _in_pairs(self, value: Any) -> Any:
-        """Complex residuals as their real and imaginary parts."""
-        if self._paired is False or value is None:
-            return value
-        array = value if np.ma.isMaskedArray(value) else as_own_array(self.space, value, "`fun`")
-        self._paired = self._paired or is_complex(array)
-        if not (self._paired and array.ndim):
-            return value
-        if self.differenced and self.difference_options.scheme == "cs":
-            raise ValueError("Complex steps ('cs') need real residuals. Use '3-point'.")
-        return to_pairs(array)
-
-    def _rows_in_pairs(self, value: Any, rows: int) -> Any:
-        """A Jacobian with a row for each complex residual, as one with `rows` real rows."""
-        if hasattr(value, "matvec"):
-            return _PairedOperator(value) if 2 * value.shape[0] == rows else value
-        if hasattr(value, "tocsr"):
-            if 2 * value.shape[0] != rows or not issparse(value):
-                return value
-            return kron(value.real, [[1], [0]], "csr") + kron(value.imag, [[0], [1]], "csr")
-        matrix: Any = value if value is None else as_own_array(self.space, value, "`jac`")
-        if getattr(matrix, "ndim", 0) not in (1, 2) or 2 * matrix.shape[0] != rows:
-            return value
-        return to_pairs(matrix.T).T if matrix.ndim == 2 else to_pairs(matrix)
-
-    def _kept(self, value: Any) -> Any:
-        """The residuals at one point or at several, without those that are left out."""
-        if (mask := self._left_out) is None:
-            return value
-        if np.size(value) % mask.size:
-            raise ValueError(f"`fun` returned {mask.size} residuals at first, but not since.")
-        require_masked(value, mask)
-        return np.reshape(value, (-1, mask.size))[:, ~mask]
-
     def _own(self, value: Any) -> Array:
         space = self.space
         if space.holds(value, (self.m,)):
             return space.copy(value)
         if self.difference_options.scheme != "cs":
             return space.copy(self._as_residuals(value))
-        return space.copy(space.xp.reshape(self._as_array(self._kept(value)), (-1,)))
+        return space.copy(space.xp.reshape(self._as_array(self.layout.kept(value)), (-1,)))
 
     def _as_rows(self, values: Any, rows: int, x: Array) -> Array:
         space, xp = self.space, self.space.xp
         if not self.vectorized:
             return xp.reshape(xp.concat(values), (rows, self.m))
-        values = self._as_array(self._kept(self._in_pairs(values)))
+        values = self._as_array(self.layout.kept(self.layout.in_pairs(values)))
         if values.shape[0] != rows or array_api_compat.size(values) != rows * self.m:
             raise ValueError(
                 f"With vectorized=True, `fun` must return a row of {self.m} residuals for each of "
                 f"the {rows} rows of x, not shape {tuple(values.shape)}."
             )
         return space.copy(xp.reshape(values, (rows, self.m)))
-
-    def _as_jacobian(self, value: Any) -> Jacobian:
-        space, mask = self.space, self._left_out
-        shape = (self.m if mask is None else mask.size, space.n)
-        if self._paired:
-            value = self._rows_in_pairs(value, shape[0])
-        if mask is None and space.holds(value, shape):
-            return DenseJacobian(space, space.copy(value))
-        sparse, operator = hasattr(value, "tocsr"), hasattr(value, "matvec")
-        if not (sparse or operator):
-            value = as_real(space, value, "`jac`")
-            if value.ndim < 2 and 1 in shape and array_api_compat.size(value) == max(shape):
-                value = space.xp.reshape(value, shape)
-        if tuple(value.shape) != shape:
-            raise ValueError(
-                f"`jac` returned shape {tuple(value.shape)}, but the Jacobian has a row for each "
-                f"residual and a column for each variable: shape {shape}."
-            )
-        if mask is not None:
-            kept = eye_array(mask.size, format="csr")[~mask]
-            value = aslinearoperator(kept) @ aslinearoperator(value) if operator else kept @ value
-        if operator:
-            times = _Product(space, self.call, value.matvec)
-            return Jacobian(space, self.m, times, _Product(space, self.call, value.rmatvec))
-        if not sparse:
-            return DenseJacobian(space, space.copy(space.asarray(value)))
-        matrix = value.tocsr()
-        as_real(space, matrix.data, "`jac`")
-        matrix = matrix.astype(space.dtype, copy=True)
-        if self.m * space.n <= DENSE_UP_TO:
-            return DenseJacobian(space, matrix.toarray())
-        matrix.sum_duplicates()
-        return SparseJacobian(space, matrix)
-
-
-class _PairedOperator:
-    """An operator from real variables to complex residuals, as one to their two parts."""
-
-    def __init__(self, operator: Any) -> None:
-        self.operator, self.shape = operator, (2 * operator.shape[0], operator.shape[1])
-
-    def matvec(self, v: Array) -> Array:
-        return to_pairs(self.operator.matvec(v))
-
-    def rmatvec(self, w: Array) -> Array:
-        product = self.operator.rmatvec(from_pairs(w))
-        return library_of(product).real(product)
-
-
-class _Product:
-    """One of an operator's two products, which as user code works on copies."""
-
-    def __init__(self, space: Space, call: Callable[..., Any], product: Callable[..., Any]) -> None:
-        self.space, self.call, self.product = space, call, product
-
-    def __call__(self, v: Array) -> Array:
-        space = self.space
-        returned = self.call(self.product, space.copy(v))
-        return space.copy(space.asarray(as_real(space, returned, "The operator from `jac`")))
