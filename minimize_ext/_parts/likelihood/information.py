@@ -8,7 +8,7 @@ whatever they contradict is measured again in those directions.
 
 from dataclasses import dataclass
 from itertools import combinations
-from math import inf, isfinite
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,6 @@ from .likelihood import Likelihood
 from .prober import ACCURACY, LONGEST_REACH, REACH, Check, Prober
 from .second_differences import hessian_from_values
 
-# A forward difference balances noise and truncation where f curves by this many times its noise.
-_FORWARD_RISE = 6e4
 # Each round gains several digits in the flattest direction.
 _MOST_ROUNDS = 5
 # Directions that correlate by this much were no principal ones, and are chosen again.
@@ -69,14 +67,11 @@ class Information(Prober):
         """Whether the matrix comes from derivatives, and so may be better than the values."""
         self.slopes = slopes * self.units
         self.given = self._from_derivatives(likelihood.x) if self.derived else None
-        diagonal = curvatures * self.units**2
-        if self.given is not None and not self.exact:  # a gradient may leave a variable out
-            missed = _FAR_OFF * abs(self.given.diagonal()) < abs(diagonal)
-            self.derived = not (missed & (rises > _FAR_OFF**2 * likelihood.noise)).any()
-        if self.given is not None and self.derived:
-            self.matrix = self.given.copy()
+        if self.given is None:
+            in_units = Axes(offsets / self.units, changes, self.slopes, curvatures * self.units**2)
+            self.matrix = self._from_values(in_units)
         else:
-            self._fill_from_values(offsets / self.units, changes, diagonal)
+            self.matrix = self.given.copy()
         if self.exact:
             self.precision = likelihood.space.eps
             if not np.isfinite(self.matrix).all():
@@ -87,31 +82,19 @@ class Information(Prober):
         matrix = self.likelihood.hessian(x, again)[np.ix_(self.free, self.free)]
         return matrix * self.units * self.units[:, None]
 
-    def _fill_from_values(
-        self, lengths: np.ndarray, rises: np.ndarray, diagonal: np.ndarray
-    ) -> None:
+    def _from_values(self, axes: Axes) -> np.ndarray:
         """Mixed derivatives are forward differences, which add one call each to the axes' own."""
-        likelihood, x, free = self.likelihood, self.likelihood.x, self.free
-        axes = np.eye(len(free))
-        # One poor step would spoil a whole row, and so every principal direction.
-        ideal = min((_FORWARD_RISE * likelihood.noise) ** 0.5, self.reach)
-        matters = len(free) > 2 or ideal == self.reach
-        for i in np.flatnonzero(matters & (abs(np.log2(abs(lengths) / ideal)) > 1)).tolist():
-            if self.room(axes[i]) > ideal:
-                ahead = likelihood.at(x + self.move(axes[i] * ideal))
-                second = ahead.rise + likelihood.at(2 * x - ahead.x).rise
-                if isfinite(second) and (length := (ahead.x - x)[free[i]] / self.units[i]):
-                    lengths[i], rises[i], diagonal[i] = length, ahead.rise, second / length**2
+        likelihood, host = self.likelihood, NumPySpace(self.units)
 
         def sweep(start: Array, moved: Array, wanted: Any) -> Array:
-            values = np.zeros(len(free))
+            rises = host.zeros(host.n)
             for i in np.flatnonzero(wanted):
-                values[i] = likelihood.at(x + self.move(start + axes[i] * moved)).rise
-            return host.asarray(values)
+                offset = host.copy(start)
+                offset[i] = moved[i]
+                rises[i] = likelihood.at(likelihood.x + self.move(np.asarray(offset))).rise
+            return rises
 
-        host, found = NumPySpace(lengths), Axes(lengths, rises, self.slopes, diagonal)
-        self.matrix = np.asarray(hessian_from_values(host, sweep, host.zeros(host.n), 0.0, found))
-        self.entry_error = likelihood.noise / 4 * float(np.mean(lengths**-2.0))
+        return np.asarray(hessian_from_values(host, sweep, host.zeros(host.n), 0.0, axes))
 
     def principal(self) -> Principal:
         """Check and correct the matrix until its eigenvectors stay as they are."""
@@ -121,7 +104,6 @@ class Information(Prober):
             checks = [*map(self.check, directions, curvatures)]
             if self.exact or self._correct(directions, curvatures, checks):
                 break
-            self.entry_error = 0.0
         probes, errors, confirmed, rough = map(np.array, zip(*checks, strict=True))
         lengths, slopes, excesses, _ = probes.T
         # The axes' slopes are the finer ones, unless they were too coarse for a flat direction.
@@ -157,7 +139,6 @@ class Information(Prober):
         sizes = np.maximum(abs(curvatures + correction.diagonal()), noises)
         # An error of e in all entries shows as e over its curvature in each direction.
         doubts = abs(np.array([probe.excess for probe in probes]))
-        doubts = np.maximum(doubts, np.sort(doubts)[(len(doubts) - 1) // 2])  # lest one be lucky
         for i, j in combinations(np.flatnonzero(usable), 2):
             doubt = (doubts[i] * doubts[j]) ** 0.5
             if doubt > max(ACCURACY * (sizes[i] * sizes[j]) ** 0.5, (noises[i] * noises[j]) ** 0.5):

@@ -52,8 +52,6 @@ class Prober:
         self.likelihood, self.free, self.units = likelihood, free, units
         self.reach = min(max(REACH, (_NOISE_MARGIN * likelihood.noise) ** 0.25), LONGEST_REACH)
         self.matrix = np.zeros((len(free), len(free)))
-        self.entry_error = 0.0
-        """What rounding or noise has done to each entry, as far as that is known."""
         self.precision = likelihood.host.eps
 
     @property
@@ -76,7 +74,7 @@ class Prober:
 
     def check(self, direction: np.ndarray, curvature: float) -> Check:
         """Shorten a central difference until it agrees with the matrix, or with the one before."""
-        length = self.reach / max(abs(curvature), self.entry_error, self.floor) ** 0.5
+        length = self.reach / max(abs(curvature), self.floor) ** 0.5
         length = min(length, self.room(direction) / 2)
         first = before = self.probe(direction, length)
         if abs(first.excess) <= ACCURACY * abs(curvature) + first.noise:
