@@ -2,22 +2,29 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import inf, isfinite
 from typing import Any
 
 from .._parts import checks
 from .._parts.arrays import Array, Space
 from .._parts.arrays.floats import FLOATS, Each
-from .._parts.fitting.damping import FIRST_DAMPING, gain_ratio, has_leapt, is_hidden, next_damping
-from .._parts.fitting.fit_model import FitModel, Step, held_variables
+from .._parts.fitting.covariance import covariance, with_checked_slopes
+from .._parts.fitting.damping import (
+    FIRST_DAMPING,
+    WORST_RATIO,
+    gain_ratio,
+    has_leapt,
+    is_hidden,
+    next_damping,
+)
+from .._parts.fitting.fit_model import FitModel, Step
 from .._parts.fitting.fit_point import FitPoint, Residuals
 from .._parts.fitting.jacobians import DenseJacobian
-from .._parts.fitting.linear_fit import covariance
+from .._parts.fitting.jump_watch import JumpWatch
 from .._parts.fitting.losses import LOSSES
 from .._parts.fitting.probes import contradicts, nonlinear_variables
-from .._parts.fitting.roughness import Miss, Roughness
-from .._parts.fitting.wide_differences import wide_jacobian
+from .._parts.fitting.roughness import Miss
 from .._parts.problem import Problem
 from .._parts.report import BUSY, ITERATED, STALLED, Lead, Model, Report
 from .._parts.state import stored
@@ -35,20 +42,20 @@ _UNMOVED = (
 )
 # Finding the variables that act linearly takes a call for each.
 _AMPLITUDES_UP_TO = 30
-# Without a dense Jacobian, the covariance takes two products for each variable.
-_COVARIANCE_UP_TO = 200
-# The iterative solver's tolerance when its step is to show that nothing is left to gain.
-_FINE_TOLERANCE = 1e-4
+# An iterative solver's tolerance, at its loosest and when its step is to show that nothing is left.
+_ROUGH_TOLERANCE, _FINE_TOLERANCE = 0.1, 1e-4
+# By default, a failed trial that promised less than this share of f is not tried again shorter.
+_LEAST_PROMISE = 1e-12
+# Damping is dropped where it cuts a slight gain by this factor. Else a fit can crawl for ever.
+_OVERDAMPED = 10.0
+# A trial is improved on if its gain ratio is this far from one.
+_DISAPPOINTING = 0.1
+# The least `caution`. It falls by the second factor after a good step, and else rises by the third.
+_LEAST_CAUTION, _BOLDER, _WARIER = 1e-3, 4.0, 16.0
 # Undamped steps in a row, in `escape`.
 _MOST_STRIDES = 6
-# A step is short if it gains less than this share of f / m, as one of a standard error would.
-_SHORT_GAIN = 0.1
 # A jump is news if it is this many times as long as the one that the differences allow for.
 _NEW_JUMP = 2.0
-# Where the model jumps about, f may hide a gain of this many times its nominal noise.
-_HIDDEN = 8.0
-# For the covariance of a model that jumps about, differences go so many standard errors each way.
-_ERRORS_SPANNED = 2.0
 # A step went as planned if it gained this share of its promise.
 AS_PLANNED = 0.25
 
@@ -153,11 +160,10 @@ class GaussNewton(Solver):
     """The largest size that each variable has had."""
     caution: float = stored("caution", 1.0)
     """See `FitModel`."""
-    inner_tolerance: float = stored("inner_tolerance", 0.1)
+    inner_tolerance: float = stored("inner_tolerance", _ROUGH_TOLERANCE)
     fresh: bool = stored("fresh", True)
     """Whether no step has been taken yet."""
-    slow_steps: int = stored("crawls", 0)
-    """The steps since the first that went unlike its plan, though it was short."""
+    jumps: JumpWatch = stored("jumps")
 
     def __init__(self, problem: Problem, options: GaussNewtonOptions) -> None:
         super().__init__(problem, options)
@@ -166,7 +172,7 @@ class GaussNewton(Solver):
         self.x_scale, self.least_damping = options.sizes(self.space), self.space.eps**2
         self.damping = max(options.damping, self.least_damping)
         self.scale = self.peak = self.space.zeros(self.space.n)
-        self.failed = False
+        self.jumps, self.failed = JumpWatch(problem, self.objective), False
         self._slopes_hold = True
         """Whether the Jacobian is fit to give a covariance."""
         self._plan: tuple[FitModel, Step, float] | None = None
@@ -187,15 +193,15 @@ class GaussNewton(Solver):
             self.point = FitPoint(self.x, self.f, self.r, terms, jacobian, self.g, self.entries)
 
     def follow(self, lead: Lead) -> None:
-        if self._is_rough and lead.overlooked and lead.f < self.f:  # jumps were not the obstacle
+        if self.jumps.found and lead.overlooked and lead.f < self.f:  # jumps were not the obstacle
             self.objective.wide.give_up(lead.f)
         self._move_to(self.objective.take_latest())
-        self.fetch()
 
     def _move_to(self, point: FitPoint) -> None:
         self.point, self.x, self.f, self.g, self.r = point, point.x, point.f, point.g, point.r
         self.matrix = point.jacobian.matrix if isinstance(point.jacobian, DenseJacobian) else None
         self.entries, self._plan, self._undamped = point.entries, None, None
+        self.fetch()
 
     def pause(self) -> None:
         if self.point.jacobian is None:
@@ -211,7 +217,7 @@ class GaussNewton(Solver):
             step = model.step(damping, self.inner_tolerance)
             if is_hidden(step.free_gain, self.f, noise):
                 self._undamped = undamped = model.step(self.least_damping, _FINE_TOLERANCE)
-                if step.free_gain <= noise or undamped.free_gain > 10 * step.free_gain:
+                if step.free_gain <= noise or undamped.free_gain > _OVERDAMPED * step.free_gain:
                     damping, step = self.least_damping, undamped
             self._plan = model, step, damping
         return self._plan
@@ -220,29 +226,16 @@ class GaussNewton(Solver):
         model, _, _ = self.plan()
         if self._undamped is None:
             self._undamped = model.step(self.least_damping, _FINE_TOLERANCE)
-        # Even a fresh draw of the data would gain only n / m of f.
-        hidden = min(
-            _HIDDEN * self.objective.noise(self.f), self.f * self.space.n / self.r.shape[0]
-        )
-        if self._is_rough and self._undamped.free_gain <= hidden:  # f can show no more
+        if self.jumps.hides(self._undamped.free_gain, self.point):
             return Model(self._undamped.s * 0.0, 0.0, model.jacobian.norms**2)
         differences, flattest = self.objective.differences, 0.0
         if differences is not None and self.f > self.objective.noise(self.f):
             flattest = differences.flattest(self.objective.precision)
         return Model(self._undamped.s, self._undamped.free_gain, model.jacobian.norms**2, flattest)
 
-    @property
-    def _is_rough(self) -> bool:
-        """Whether the model has been found to jump about."""
-        return self.objective.wide.jump > 0
-
-    @property
-    def _may_jump(self) -> bool:
-        return self.matrix is not None and self.f < self.objective.wide.barred_above
-
     def contradicts_gradient(self) -> bool:
         objective = self.objective
-        return not (objective.differenced or self._is_rough) and contradicts(
+        return not (objective.differenced or self.jumps.found) and contradicts(
             self.problem, objective, self.point, self.peak
         )
 
@@ -251,7 +244,7 @@ class GaussNewton(Solver):
         if point.jacobian is None:
             self.pause()
             return BUSY
-        if self._adopt_jump(self._jump_behind_slow_steps()):
+        if self._adopt_jump(self.jumps.behind_slow_steps(point)):
             return BUSY
         model, step, damping = self.plan()
         noise, peak = objective.noise(point.f, model.size), space.maximum(self.peak, abs(point.x))
@@ -260,55 +253,30 @@ class GaussNewton(Solver):
         trial, gain, ratio = self._try(model, step, damping, peak, noise)
         as_planned, misses = ratio > AS_PLANNED, list[Miss]()
         while ratio <= 0:
-            if not step.free_gain > noise + 1e-12 * point.f * self.tolerances.by_default:
+            if not step.free_gain > noise + _LEAST_PROMISE * point.f * self.tolerances.by_default:
                 objective.note_terms(model.size)
                 return STALLED
-            if self._adopt_jump(self._jump_at(trial, step, misses)):
+            if self._adopt_jump(self.jumps.behind_failure(point, step, trial, misses)):
                 return BUSY
             damping = next_damping(FLOATS, damping, ratio, step.curvature)
             step = model.step(damping, self.inner_tolerance)
             trial, gain, ratio = self._try(model, step, damping, peak, noise)
+
+        error = abs(1 - ratio)  # that of the model, as a share of its promise
         self.damping = max(next_damping(FLOATS, damping, ratio, step.curvature), self.least_damping)
-        # Columns that shrink along with the residuals have not ceased to be felt.
-        self.scale = model.scale * min(100 * (trial.f / point.f) ** 0.5, 1.0)
-        self.caution = max(self.caution / 4, 1e-3) if as_planned else min(self.caution * 16, 1.0)
-        self.inner_tolerance = min(max(abs(1 - ratio), _FINE_TOLERANCE), 0.1)
-        self.peak, self.fresh = peak, False
-        strained = abs(1 - ratio) > AS_PLANNED or not as_planned
-        if self.slow_steps or (strained and gain * point.r.shape[0] < _SHORT_GAIN * point.f):
-            self.slow_steps += 1
+        caution = self.caution / _BOLDER if as_planned else self.caution * _WARIER
+        self.caution = min(max(caution, _LEAST_CAUTION), 1.0)
+        self.inner_tolerance = min(max(error, _FINE_TOLERANCE), _ROUGH_TOLERANCE)
+        self.scale, self.peak, self.fresh = model.scale, peak, False
+        self.jumps.note_step(point, gain, error > AS_PLANNED or not as_planned)
         self._move_to(trial)
-        self.fetch()
         if self.matrix is None:  # planning would call the user's operator
-            left = gain * min(abs(1 - ratio), 1.0) ** 2 if as_planned else gain
+            left = gain * min(error, 1.0) ** 2 if as_planned else gain
         else:
             model, step, _ = self.plan()
             left = step.free_gain
         objective.note_terms(model.size)
         return Report(True, False, point.x, point.f, None, gain, left, 0.0, as_planned)
-
-    def _jump_at(self, trial: FitPoint | None, step: Step, misses: list[Miss]) -> float:
-        """The length of a jump that has made trials fail, or zero. It keeps their `misses`."""
-        if not self._may_jump or trial is None:
-            return 0.0
-        around = Roughness(self.problem, self.objective, self.point)
-        if not step.promised <= self.space.n * around.scatter**2:
-            return 0.0
-        misses.append(miss := around.miss(trial))
-        if len(misses) < 2 or not miss.outlasts(misses[-2]):
-            return 0.0
-        misses.clear()
-        if self._is_rough and self.objective.wide.applies:  # a wrong `jac` must not pass for noise
-            return around.as_noise(miss.error)
-        return around.jump_towards(trial.x, trial.r)
-
-    def _jump_behind_slow_steps(self) -> float:
-        """Ever more seldom, look for a jump where steps are slow, as they do beside a spike."""
-        count = self.slow_steps
-        is_due = count > 1 and count.bit_count() == 1  # a power of two
-        if not is_due or self._is_rough or not self._may_jump:
-            return 0.0
-        return Roughness(self.problem, self.objective, self.point).jump_nearby(count)
 
     def _adopt_jump(self, jump: float) -> bool:
         """Go over to differences that span a `jump`, if it is news, and say whether it was."""
@@ -319,9 +287,8 @@ class GaussNewton(Solver):
         if wide.applies:
             objective.gradient_at(point)
         self._move_to(objective.take_latest() if wide.applies else point)
-        if self._is_rough:  # then the failures were no fault of the steps
+        if self.jumps.found:  # then the failures were no fault of the steps
             self.damping, self.scale = min(self.damping, FIRST_DAMPING), self.scale * 0.0
-        self.fetch()
         return True
 
     def escape(self, negligible: float, stalled: bool) -> bool:
@@ -330,9 +297,11 @@ class GaussNewton(Solver):
         In a narrow, curved valley, any step short enough to go downhill may gain less than the
         noise in f. A long one leaves the floor, and the next ones come back to it further on.
         """
+        if not stalled or self.jumps.found:
+            return False
         space, objective, point = self.space, self.objective, self.point
         sizes = space.maximum(abs(self.x), 1e-4 * self.peak) + space.tiny
-        for _ in range(_MOST_STRIDES if stalled and not self._is_rough else 0):
+        for _ in range(_MOST_STRIDES):
             model = FitModel(self.problem, point, self.scale, self.x_scale, self.caution)
             step = model.step(self.least_damping, _FINE_TOLERANCE)
             if not (
@@ -347,7 +316,6 @@ class GaussNewton(Solver):
                 break
             if point.f < self.f - negligible:
                 self._move_to(point)
-                self.fetch()
                 return True
         return False
 
@@ -367,7 +335,6 @@ class GaussNewton(Solver):
         if ratio > 0:
             self.fresh = False
             self._move_to(trial)
-            self.fetch()
         return ratio > 0
 
     def _try(
@@ -379,7 +346,7 @@ class GaussNewton(Solver):
             return None, 0.0, 0.0
         trial, gain = objective.evaluate(step.x, point)
         ratio = gain_ratio(FLOATS, gain, step.promised)
-        if abs(1 - ratio) > 0.1 and isfinite(trial.f) and step.promised > 4 * noise:
+        if abs(1 - ratio) > _DISAPPOINTING and isfinite(trial.f) and step.promised > 4 * noise:
             x = model.improve(step, trial, gain, damping)
             if x is not None:
                 other, other_gain = objective.evaluate(x, point)
@@ -389,7 +356,7 @@ class GaussNewton(Solver):
         if ratio > 0:
             objective.differentiate(trial)
             if not self._is_sound(trial, step, peak):
-                ratio = -9.0
+                ratio = WORST_RATIO
         return trial, gain, ratio
 
     def _is_sound(self, trial: FitPoint, step: Step, peak: Array) -> bool:
@@ -405,46 +372,31 @@ class GaussNewton(Solver):
                 self.objective.check_pattern(self.point)
             except Stop as found:
                 stop = found.with_traceback(None)
-        unmoved = stop.cause is Cause.CONVERGED and self.objective.differenced and self.f > 0
-        slopes = self.entries if self.matrix is None else self.matrix
-        if unmoved and self.fresh and slopes is not None and not self.space.any(slopes != 0):
-            box = self.box
-            if box is None or self.space.any(box.lower < box.upper):
-                stop = Stop(Cause.STALLED, _UNMOVED)
+        if stop.cause is Cause.CONVERGED and self._has_seen_no_slope():
+            stop = Stop(Cause.STALLED, _UNMOVED)
         if stop.cause is Cause.CONVERGED:
+            checked = None
             with suppress(Stop):  # the run has succeeded, though a limit may forbid this
-                self._slopes_hold = False
-                self._slopes_hold = self._widen_jacobian()
+                checked = with_checked_slopes(self.problem, self.objective, self.point)
+            self.point, self._slopes_hold = checked or self.point, checked is not None
         self.failed = stop.cause not in (Cause.CONVERGED, Cause.CALLBACK)
         return stop
 
-    def _widen_jacobian(self) -> bool:
-        """Whether the slopes hold for a standard error, if need be from wider differences."""
-        space, objective, point, wide = self.space, self.objective, self.point, self.objective.wide
-        if not wide.applies or self.matrix is None or point.f <= objective.noise(point.f):
-            return True
-        around = Roughness(self.problem, objective, point)
-        change = _ERRORS_SPANNED * around.scatter
-        is_wide = wide.change(around.length, point.r.shape[0]) >= change / 2
-        if is_wide or around.misleading_move() is None:
-            return True
-        given = objective.residuals, point.x, point.r, self.matrix, change
-        if found := wide_jacobian(space, self.box, *given):
-            self.point = replace(point, jacobian=DenseJacobian(space, found[0]))
-        return found is not None
+    def _has_seen_no_slope(self) -> bool:
+        """Whether the run is still at its start, because every difference there was zero."""
+        space, box = self.space, self.box
+        slopes = self.entries if self.matrix is None else self.matrix
+        if not (self.fresh and self.objective.differenced and self.f > 0) or slopes is None:
+            return False
+        return not space.any(slopes != 0) and (box is None or space.any(box.lower < box.upper))
 
     def fields(self) -> dict[str, Any]:
-        space, objective = self.space, self.objective
-        if self.r is None or (self.failed and objective.best_f < self.f):
+        space, objective, x, r, errors = self.space, self.objective, self.x, self.r, None
+        if r is None or (self.failed and objective.best_f < self.f):
             # The result shows the best point, where nothing else is known.
-            x, r, errors = objective.best_x, objective.best_r, None
-        else:
-            x, r, errors = (
-                self.x,
-                self.r,
-                self._covariance(self.point) if self._slopes_hold else None,
-            )
-        x = self.x if x is None else x
+            x, r = x if objective.best_x is None else objective.best_x, objective.best_r
+        elif self._slopes_hold:
+            errors = covariance(self.problem, self.point)
         return {
             "residuals": None if r is None else space.copy(r),
             "covariance": errors,
@@ -455,20 +407,3 @@ class GaussNewton(Solver):
         if self.box is None:
             return self.space.xp.zeros_like(x, dtype=self.space.xp.bool)
         return (x == self.lower) | (x == self.upper)
-
-    def _covariance(self, point: FitPoint) -> Array | None:
-        space, objective, xp = self.space, self.objective, self.space.xp
-        if point.jacobian is None or (self.matrix is None and space.n > _COVARIANCE_UP_TO):
-            return None
-        if not isfinite(*space.floats(space.max_abs(point.jacobian.norms))):
-            return None
-        squares = 2 * point.f
-        if (terms := point.terms) is not None:  # Huber, Robust Statistics, section 7.6
-            pull = point.pull
-            squares, mean = space.floats(space.dot(pull, pull), xp.mean(terms.curvature))
-            if not mean > 0:
-                return None
-            squares /= mean * mean
-        accuracy = objective.precision**0.5 if objective.differenced else 100 * space.eps
-        held = held_variables(self.box, point.x, point.g)
-        return covariance(space, point.jacobian, held, squares, accuracy)

@@ -16,6 +16,8 @@ FIRST_DAMPING = 1e-3
 _MOST_REMEMBERED = 1e8
 # A share of f that damping may have cut a real gain down to.
 _SLIGHT = 1e-8
+# The gain ratio of a trial that is of no use at all. It cuts the next step to a fifth.
+WORST_RATIO = -9.0
 
 
 def guarded_norms(op: Space, norms: Array, x: Array, size: Each, slope: Each) -> Array:
@@ -44,9 +46,9 @@ def column_scale(op: Space, norms: Array, previous: Array) -> Array:
 
 
 def gain_ratio(op: PerProblemOps, gain: Each, promised: Each) -> Each:
-    """The fall of f over the fall that the model `promised`; -9 if that is lower, or is NaN."""
+    """The fall of f over the fall that the model `promised`, or `WORST_RATIO` for NaN."""
     ratio = gain / op.where(promised > 0, promised, 1.0)
-    return op.where((promised > 0) & (ratio > -9), ratio, -9.0)
+    return op.where((promised > 0) & (ratio > WORST_RATIO), ratio, WORST_RATIO)
 
 
 def next_damping(op: PerProblemOps, damping: Each, ratio: Each, curvature: Each) -> Each:

@@ -80,27 +80,3 @@ class IterativeFit:
         if not 0 < steepest < inf:
             return space.zeros(space.n)
         return TruncatedCG(space).solve(product, g, steepest, tolerance, 0.0, False).vector * unit
-
-
-def covariance(
-    space: Space, jacobian: Jacobian, held: Array | None, squares: float, accuracy: float
-) -> Array:
-    """The inverse of J'J, times `squares` over the degrees of freedom.
-
-    Held variables get zeros. A variable that the residuals do not determine, given the relative
-    `accuracy` of J, gets an infinite variance.
-    """
-    xp = space.xp
-    fit = DirectFit(space, jacobian, jacobian.norms, held)
-    floor = accuracy**2 if fit.left is not None else max(accuracy**2, 100 * space.eps)
-    basis = space.keep(fit.basis, fit.curvatures > floor * xp.max(fit.curvatures))
-    # How much of each variable lies in the directions that are known; in all, their number.
-    shares = xp.sum((basis * jacobian.norms[:, None]) ** 2, axis=1)
-    unknown = shares < 1 - max(1e-6, 100 * space.eps)
-    freedom = jacobian.m - round(space.floats(xp.sum(shares))[0])
-    if not freedom:
-        unknown = xp.ones_like(unknown)
-    if held is not None:
-        unknown = unknown & ~held
-    root = basis * space.sqrt(squares / max(freedom, 1) / space.maximum(fit.curvatures, floor))
-    return space.where(unknown[:, None] & unknown, inf, space.matmul(root, root.T))

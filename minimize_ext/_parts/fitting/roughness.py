@@ -59,10 +59,6 @@ class Roughness:
         error = trial.r - self.point.r - expected
         return Miss(norm(self.space, expected), norm(self.space, error))
 
-    def as_noise(self, jump: float) -> float:
-        """`jump`, or zero if it is too large for noise or is mere rounding."""
-        return jump if self.rounding < jump < _LARGEST_JUMP * self.length else 0.0
-
     def jump_towards(self, x: Array, r: Array) -> float:
         """The length of a jump on the way to `x`, where the residuals are `r`; or zero.
 
@@ -77,7 +73,8 @@ class Roughness:
                 return 0.0
             near, far = (norm(space, there - r - times(end - x)) for end, there in ends)
             ends = ends[far > near], (x, r)
-        return self.as_noise(max(sizes))
+        jump = max(sizes)
+        return jump if self.rounding < jump < _LARGEST_JUMP * self.length else 0.0
 
     def jump_nearby(self, turn: int) -> float:
         """The length of a jump within a few standard errors, if the slopes hint at one; or zero."""
