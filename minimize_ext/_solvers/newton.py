@@ -8,6 +8,7 @@ from .._parts.arrays.linear import inner, norm
 from .._parts.box import unblocked
 from .._parts.hessians.cholesky import Solve
 from .._parts.hessians.curvature import Curvature, Matrix
+from .._parts.hessians.local_model import GRADIENT_ROUNDINGS
 from .._parts.hessians.scaling import jacobi, unit_scales
 from .._parts.lines.line_search import Wolfe
 from .._parts.lines.ray import Point
@@ -18,6 +19,8 @@ from .newton_search import NewtonSearch
 from .solver import SearchOptions, Spec
 
 _MOST_REFINEMENTS = 8
+# A Hessian is singular, and no worse, if a tiny ridge accounts for at most this share of the gain.
+_FROM_RIDGE = 1e-2
 
 
 class Newton(NewtonSearch):
@@ -56,17 +59,7 @@ class Newton(NewtonSearch):
         space = self.space
         self._solve = None
         if not isinstance(curvature, Matrix):
-            tolerance, precondition = 10 * space.eps, jacobi(curvature)
-            return self.cg.solve(
-                curvature.product,
-                g,
-                self.local.slope,
-                tolerance,
-                self.reach(),
-                False,
-                precondition,
-                free,
-            )
+            return self.truncated_newton(curvature, g, free, jacobi(curvature), 10 * space.eps)
         hessian = curvature if free is None else curvature.restricted(free)
         self._solve = hessian.inverse() or _solve_singular(hessian, g)
         return newton_step(space, self._solve, g) or exact_step(hessian, g, self.reach())
@@ -76,7 +69,8 @@ class Newton(NewtonSearch):
         if abs(point.slope_after) > -0.1 * point.slope_before:
             return False
         space, curvature = self.space, self.local.at(self.x, self.g)
-        rounding = curvature.magnitudes(abs(self.x) + abs(point.x)) * (16 * space.eps)
+        terms = curvature.magnitudes(abs(self.x) + abs(point.x))
+        rounding = terms * (GRADIENT_ROUNDINGS * space.eps)
         g = unblocked(space, point.x, point.g, self.lower, self.upper)
         if curvature.diagonal() is None:
             return norm(space, g) <= norm(space, rounding)
@@ -109,7 +103,7 @@ def _solve_singular(hessian: Matrix, g: Array) -> Solve | None:
     if (step := newton_step(space, solve, g)) is None:
         return None
     from_ridge = inner(space, step.vector * ridge, step.vector)
-    if solve is None or not from_ridge <= 1e-2 * step.gain:
+    if solve is None or not from_ridge <= _FROM_RIDGE * step.gain:
         return None
 
     def corrected(b: Array) -> Array:  # for the ridge

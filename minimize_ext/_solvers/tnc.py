@@ -65,7 +65,7 @@ class TNC(NewtonSearch):
 
     Variables that are heading for a bound go to it. The rest follow a rough Newton step, found by
     conjugate gradients from differences of the gradient, or from `hess` or `hessp` if given.
-    The step solves :math:`H s = -g` roughly in those variables, and without a Hessian
+    That step solves :math:`H s = -g` in those variables, where without a Hessian
     :math:`H p \approx (g(x + h p) - g(x)) / h`. As in SciPy, a negative option stands for its
     default.
 

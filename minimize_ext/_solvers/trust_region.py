@@ -10,21 +10,24 @@ from .._parts import checks
 from .._parts.arrays import Array
 from .._parts.arrays.linear import inner, norm
 from .._parts.hessians.curvature import Curvature, Matrix
-from .._parts.hessians.local_model import LocalModel
 from .._parts.lines.line_search import interpolate
 from .._parts.problem import Problem
-from .._parts.report import PAIRS_UP_TO, STALLED, Lead, Model, Report
-from .._parts.state import UNSET, stored
+from .._parts.report import STALLED, Report
 from .._parts.stop import Cause, Stop
 from .._parts.subproblems.dogleg import dogleg_step
 from .._parts.subproblems.exact import MOST_FACTORISATIONS, exact_step
 from .._parts.subproblems.krylov import krylov_step
 from .._parts.subproblems.step import Step, newton_step
-from .._parts.subproblems.truncated_cg import TruncatedCG
 from .._parts.tolerances import Tolerances, tolerances
-from .solver import NO_DESCENT, Options, Solver, Spec, headed, newton_pace
+from .second_order import SecondOrder
+from .solver import NO_DESCENT, Options, Spec, headed
 
+# Differences that are too coarse make every trial fail. Under noise, giving up early saves a fifth.
 _MOST_TRIALS, _MOST_TRIALS_ON_DIFFERENCES = 40, 8
+# After a trial that fails, the radius is between these shares of its length.
+_DEEPEST_CUT, _MILDEST_CUT = 0.2, 0.5
+# The radius is at most this multiple of an exact step, which would roam a flat direction.
+_MOST_LENGTHS = 10.0
 # Newton's step gains this multiple of its promise, or more, where f flattens like a cube or an
 # exponential. Trying twice the step then saves a sixth of the calls on CUTEst.
 _TOO_SHORT = 1.15
@@ -76,7 +79,7 @@ class TrustOptions(Options):
         return tolerances(checks.tolerance("gtol", self.gtol), 2, needs_gtol=True)
 
 
-class TrustRegion(Solver):
+class TrustRegion(SecondOrder):
     """Minimises a quadratic model within a radius, which follows how well the model predicts f.
 
     An iteration ends when a step is accepted. A Newton step that gains clearly more than it
@@ -84,9 +87,6 @@ class TrustRegion(Solver):
     """
 
     options_type = TrustOptions
-    local: LocalModel = stored("local_model")
-    radius: float = stored("radius", 0.0)
-    """How far the model is trusted. Zero until the first step has set it."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -95,23 +95,14 @@ class TrustRegion(Solver):
 
     def __init__(self, problem: Problem, options: TrustOptions) -> None:
         super().__init__(problem, options)
-        self.pace = newton_pace(problem, self.spec)
-        self.options, self.cg = options, TruncatedCG(self.space)
-        self.local = local = LocalModel(problem, self.spec.dense)
-        self.inner = local.blas.dot if local.blas else partial(inner, self.space)
+        self.options, blas = options, self.local.blas
+        self.inner = blas.dot if blas else partial(inner, self.space)
         self.reported: dict[str, Any] = {}
 
     def start(self, x0: Array) -> None:
-        self.evaluate_start(x0)
-        slope, largest = self.fetch(self.local.steepest(x0, self.g), self.space.max_abs(self.g))
-        if not largest < inf:
+        super().start(x0)
+        if not self.space.floats(self.space.max_abs(self.g))[0] < inf:
             raise Stop(Cause.NOT_FINITE)
-        self.local.set_out(slope)
-
-    def follow(self, lead: Lead) -> None:
-        self.radius = norm(self.space, lead.x - self.x)
-        self.x, self.f, self.g = lead.x, lead.f, lead.g
-        self.local.set_out(*self.fetch(self.local.steepest(self.x, self.g)))
 
     def subproblem(self, curvature: Any, radius: float) -> Step:
         """A step that lowers the model, and is no longer than `radius`."""
@@ -124,17 +115,17 @@ class TrustRegion(Solver):
         """
         if self.options.initial_trust_radius is not None and not self.local.steps:
             return self.options.initial_trust_radius
-        space = self.space
+        space, g = self.space, self.g
         factorised: Any = curvature if curvature.small or self.spec.dense else None
-        if factorised and (step := newton_step(space, factorised.inverse(), self.g)):
-            return min(step.length, space.huge**0.4)
-        steepness = norm(space, self.g)
-        uphill = self.g / steepness
-        second = self.inner(uphill, curvature.product(uphill))
-        downhill_until = steepness / second if second > space.tiny else 0.0
-        return min(
-            max(self.local.first_radius(self.x, self.f, self.g), downhill_until), space.huge**0.4
-        )
+        if factorised and (step := newton_step(space, factorised.inverse(), g)):
+            radius = step.length
+        else:
+            steepness = norm(space, g)
+            uphill = g / steepness
+            second = self.inner(uphill, curvature.product(uphill))
+            to_cauchy_point = steepness / second if second > space.tiny else 0.0
+            radius = max(self.local.first_radius(self.x, self.f, g), to_cauchy_point)
+        return min(radius, space.huge**0.4)  # whose square is finite
 
     def longest(self) -> float:
         """The user's limit on the next step."""
@@ -151,7 +142,6 @@ class TrustRegion(Solver):
             curvature = curvature.as_matrix()
         radius = min(self.radius or self.opening_radius(curvature), self.options.max_trust_radius)
         noise = objective.noise(f)
-        # Differences that are too coarse make every trial fail.
         for trials in range(_MOST_TRIALS_ON_DIFFERENCES if objective.differenced else _MOST_TRIALS):
             step = self.subproblem(curvature, radius)
             s, length, predicted, interior = step.vector, step.length, step.gain, step.interior
@@ -178,31 +168,18 @@ class TrustRegion(Solver):
                 ratio = (gain if -noise <= drop <= noise else drop) / predicted
                 if ratio > eta and isfinite(after):
                     self.radius = next_radius(radius, length, ratio)
-                    # Exact steps would roam a flat direction to any radius.
-                    if self.radius > 10.0 * length and self.spec.dense:
-                        self.radius = 10.0 * length
-                    self.x, self.f, self.g = trial, f_trial, g_trial
-                    gain = gain if gain > 0 else drop
-                    (steepest,) = self.fetch(local.steepest(trial, g_trial))
-                    left = local.arrive(steepest, step, gain)
-                    if not interior and self.radius > radius:
-                        left = inf  # only the radius kept this step small
-                    if local.steps % 8 == 1:
-                        local.learn_scales(trial, f_trial, g_trial - g, after - before)
-                    g = g if space.n <= PAIRS_UP_TO else UNSET
-                    return Report(True, False, x, f, g, gain, left, after - before, interior)
-            radius = length * min(max(interpolate(-drop, -abs(before), after), 0.2), 0.5)
+                    if self.spec.dense:
+                        self.radius = min(self.radius, _MOST_LENGTHS * length)
+                    gain, sy = gain if gain > 0 else drop, after - before
+                    return self.accept(step, trial, f_trial, g_trial, gain, sy, interior)
+            share = interpolate(-drop, -abs(before), after)
+            radius = length * min(max(share, _DEEPEST_CUT), _MILDEST_CUT)
             if not radius > space.tiny:
                 break
         return STALLED
 
-    def model(self) -> Model | None:
-        return self.local.newton(self.x, self.g)
-
-    def curvature(self) -> Curvature | None:
-        return self.local.at(self.x, self.g) if self.local.hessian.shows_saddles else None
-
     def finish(self, stop: Stop) -> Stop:
+        """As in SciPy, the result holds the user's Hessian at its point."""
         local, objective = self.local, self.objective
         if local.hessian.given and stop.cause is not Cause.NOT_FINITE and self.g is not None:
             x, g = self.x, self.g
@@ -211,10 +188,10 @@ class TrustRegion(Solver):
             known = local.known_at(g)
             curvature = known or local.hessian.uncounted_at(x, g)
             self.reported = {"hess": curvature.matrix, "nhev": local.hessian.nhev + (not known)}
-        return local.explain(stop)
+        return super().finish(stop)
 
     def fields(self) -> dict[str, Any]:
-        return {"nhev": self.local.hessian.nhev} | self.reported
+        return super().fields() | self.reported
 
 
 def next_radius(radius: float, length: float, ratio: float) -> float:
@@ -272,7 +249,7 @@ class TrustNCG(TrustRegion):
         if step is not None and step.length <= radius:
             return step
         # If Newton's step is known to lie outside, go all the way to the boundary.
-        tolerance = self.local.inner_tolerance(curvature) if step is None else self.space.eps
+        tolerance = self.local.inner_tolerance() if step is None else self.space.eps
         return self.cg.solve(curvature.product, self.g, self.local.slope, tolerance, radius)
 
 
@@ -290,9 +267,7 @@ class TrustKrylov(TrustRegion):
     def subproblem(self, curvature: Any, radius: float) -> Step:
         if curvature.small:
             return exact_step(curvature, self.g, radius, 0.1 if self.options.inexact else 1e-6)
-        tolerance = (
-            self.local.inner_tolerance(curvature) if self.options.inexact else self.space.eps**0.5
-        )
+        tolerance = self.local.inner_tolerance() if self.options.inexact else self.space.eps**0.5
         rough = self.cg.solve(curvature.product, self.g, self.local.slope, tolerance, radius)
         if rough.interior and self.options.inexact:
             return rough

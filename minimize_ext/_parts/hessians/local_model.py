@@ -13,13 +13,18 @@ from ..stop import Cause, Stop
 from ..subproblems.step import Step, newton_step
 from .curvature import Curvature, Matrix
 
-_TIGHT, _TIGHTEST = 1e-4, 1e-6
+# The range of an iterative solve's tolerance, and the least that a long run takes it down to.
+_LOOSE, _TIGHT, _TIGHTEST = 0.5, 1e-4, 1e-6
 # A run that outlasts this many iterations is ill-conditioned, and repays closer inner solves.
 _LONG_RUN = 20
 # The Hessian is trusted while steps gain what it promises, to within this share.
 _AS_PROMISED = 0.3
 # A step that is over this share of x while it gains next to nothing may be led by rounding alone.
 _LONG_STEP, _SLIGHT_GAIN = 1e-2, 1e-9
+# The gradient may be off by so many roundings of the terms in H x.
+GRADIENT_ROUNDINGS = 16
+# A slope is real if over this share of a step, f falls as it says to within the second share.
+_FIRST_PART, _BORNE_OUT = 1e-3, 0.02
 
 
 def steepest_slope(
@@ -34,6 +39,7 @@ class LocalModel(Stateful):
     """The largest entry of the gradient that no bound blocks, now and at the start."""
     steps: int = stored("steps", 0)
     gained: float = stored("gained", 0.0)
+    """What all the steps together have gained."""
     trusted: bool = stored("trusted", False)
     """Whether the last step went to the model's minimum, and gained what that promised."""
 
@@ -63,7 +69,6 @@ class LocalModel(Stateful):
         return self._steepest_slope(x, g, *self.limits)[0]
 
     def set_out(self, slope: float) -> None:
-        """Go on from a point that no step of the model's led to."""
         self.slope, self.start_slope, self.trusted = slope, max(self.start_slope, slope), False
 
     def arrive(self, slope: float, step: Step, gain: float) -> float:
@@ -82,19 +87,15 @@ class LocalModel(Stateful):
     def first_radius(self, x: Array, f: float, g: Array) -> float:
         """A length for the first step, in the units of the problem."""
         rate, _ = first_rate(self.space, x, f, g, *self.limits)
-        radius = rate * norm(self.space, unblocked(self.space, x, g, *self.limits))
-        if (objective := self.problem.objective).measured_shape() is None:
-            return radius
-        return min(radius, norm(self.space, objective.scales.least))  # over which f changes by |f|
+        return rate * norm(self.space, unblocked(self.space, x, g, *self.limits))
 
-    def inner_tolerance(self, curvature: Curvature) -> float:
+    def inner_tolerance(self) -> float:
         """The share of the gradient that an iterative solve may leave in its residual.
 
         It falls with the gradient, for superlinear convergence (Dembo and Steihaug 1983).
         """
-        loosest = 0.1 if curvature.small else 0.5  # a small matrix is cheap to multiply by
         tolerance = sqrt(self.slope / (self.start_slope or inf))
-        tolerance = _TIGHT if tolerance < _TIGHT else tolerance if tolerance < loosest else loosest
+        tolerance = _TIGHT if tolerance < _TIGHT else tolerance if tolerance < _LOOSE else _LOOSE
         if self.steps > _LONG_RUN:
             tolerance *= (_LONG_RUN / self.steps) ** 2
         return tolerance if tolerance > _TIGHTEST else _TIGHTEST
@@ -113,22 +114,24 @@ class LocalModel(Stateful):
 
     def follows_rounding(self, x: Array, f: float, g: Array, step: Step) -> bool:
         """Whether `step` is a long one along a valley of minima, with only rounding to lead it."""
-        space, objective = self.space, self.problem.objective
-        if step.gain > _SLIGHT_GAIN * (self.gained + abs(f)) and step.interior and self.trusted:
+        space, slight = self.space, step.gain <= _SLIGHT_GAIN * (self.gained + abs(f))
+        if not slight and step.interior and self.trusted:
             return False
-        size = norm(space, x)
-        slight = step.gain <= _SLIGHT_GAIN * (self.gained + abs(f))
-        if step.length < (_LONG_STEP if slight else 1 / _LONG_STEP) * size:
+        if step.length < (_LONG_STEP if slight else 1 / _LONG_STEP) * norm(space, x):
             return False
         rounding = inner(space, abs(step.vector), self.at(x, g).magnitudes(x)) * space.eps
-        if not abs(inner(space, g, step.vector)) < 16 * rounding < inf:
-            return False
         # That is a bound for the worst case. A slope that the values of f bear out is real.
-        near = project(space, x + step.vector * 1e-3, *self.limits)
+        is_doubtful = abs(inner(space, g, step.vector)) < GRADIENT_ROUNDINGS * rounding < inf
+        return is_doubtful and not self._bears_out(x, f, g, step)
+
+    def _bears_out(self, x: Array, f: float, g: Array, step: Step) -> bool:
+        """Whether f falls as its gradient says, over the first part of `step`."""
+        space, objective = self.space, self.problem.objective
+        near = project(space, x + step.vector * _FIRST_PART, *self.limits)
         expected = -inner(space, g, near - x)
         if not expected > objective.noise(f):
-            return True
-        return not abs(f - objective.value(near) - expected) < 0.02 * expected
+            return False
+        return abs(f - objective.value(near) - expected) < _BORNE_OUT * expected
 
     def explain(self, stop: Stop) -> Stop:
         if stop.cause in (Cause.STALLED, Cause.ITERATIONS) and self._curvature is not None:
