@@ -287,6 +287,27 @@ def test_small_steps_across_a_valley_do_not_end_the_run_along_it():
     assert results[0].success
 
 
+@every
+def test_a_narrow_valley_without_a_gradient(method):
+    matrix = rotated(np.geomspace(1, 1e10, 5))
+    result = method(lambda x: (x - 1) @ matrix @ (x - 1), np.zeros(5), maxfev=3000)
+    assert result.success, result.message
+    assert_allclose(result.x, 1, atol=1e-3)
+
+
+@with_bounds
+def test_second_differences_keep_to_the_bounds(method, backend):
+    def fun(x):
+        assert ((lower <= host(x)) & (host(x) <= upper)).all()
+        return namespace(x).sum(namespace(x).cosh(x - 1)) + x[0] * x[2] / 4
+
+    lower, upper = np.array([0.1, 0.3, 0.0]), np.array([0.7, 0.3, 2.0])
+    x0, bounds = backend.array([0.1, 0.3, 2 - 1e-7]), Bounds(lower, upper)
+    result = method(fun, x0, jac="2-point", bounds=bounds)
+    assert result.success, result.message
+    assert_allclose(host(result.x), [0.7, 0.3, 1 - np.arcsinh(0.7 / 4)], atol=1e-4)
+
+
 @trust
 def test_newton_steps_are_doubled_where_f_flattens(method):
     given = {"fun": lambda x: x[0] ** 4, "jac": lambda x: 4 * x**3, "hess": lambda x: 12 * x**2}

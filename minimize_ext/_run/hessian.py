@@ -14,17 +14,22 @@ from .._parts.arrays import Array, Scalar, Space
 from .._parts.arrays.linear import Linear, compile_linear
 from .._parts.box import limits_of, project
 from .._parts.hessians.curvature import SMALL, Curvature, Dense, Product, Sparse, require_dense
+from .._parts.likelihood.second_differences import hessian_from_values
 from .._parts.measure.differences import SCHEMES
 from .._parts.problem import Problem
 from .._parts.state import Stateful, stored
 from .._solvers.solver import Spec
 from .returns import as_real, as_vector
 
+# Without a gradient, a whole matrix costs as many calls as n / 2 products. Up to this many
+# variables, that is about what conjugate gradients take, and it copes better with bad units.
+_FROM_VALUES_UP_TO = 20
+
 
 def make_hessian(
     problem: Problem, spec: Spec, hess: Any, hessp: Any, constrained: bool = False
 ) -> "CountedHessian":
-    """As in SciPy, `hess` wins over `hessp`. With neither, the gradient is differenced."""
+    """As in SciPy, `hess` wins over `hessp`. With neither, it comes from differences."""
     if hessp is not None and not callable(hessp):
         raise TypeError(f"`hessp` must be a function of x and a vector, not {hessp!r}.")
     if isinstance(hess, HessianUpdateStrategy):
@@ -43,6 +48,8 @@ def make_hessian(
         require_dense(problem.space)
     if hess is None and hessp is not None:
         return GivenProducts(problem, hessp, as_matrix)
+    if hess is None and HessianFromValues.suits(problem, as_matrix):
+        return HessianFromValues(problem)
     return DifferencedHessian(problem, checks.choice("hess", hess, SCHEMES), as_matrix)
 
 
@@ -248,6 +255,39 @@ class DifferencedHessian(CountedHessian):
         if not xp.isdtype(g.dtype, "complex floating"):
             raise TypeError("hess='cs' needs a `jac` that keeps the imaginary part of x.")
         return as_vector(space, xp.imag(g), "`jac`")
+
+
+class HessianFromValues(CountedHessian):
+    """Second differences of f, for a run whose gradient is differenced too.
+
+    Differences of that gradient would take twice the calls, and would magnify its errors, which
+    change whenever it adapts its steps.
+    """
+
+    chosen = False
+
+    @staticmethod
+    def suits(problem: Problem, as_matrix: bool) -> bool:
+        differences = problem.objective.differences
+        if differences is None or not differences.adaptive or differences.options.scheme == "cs":
+            return False
+        return as_matrix or problem.space.n <= _FROM_VALUES_UP_TO
+
+    def at(self, x: Array, g: Array) -> Curvature:
+        space, objective, limits = self.space, self.objective, limits_of(self.box)
+        scales, precision = objective.scales, objective.precision
+        objective.reserve(1 + space.n * (space.n + 3) // 2)
+        f: Any = space.floats(objective.borrow_value(x))[0]
+        # A first difference steps by the square root of the noise, and a second by its cube root.
+        steps = scales.forward_steps(x, precision) / max(scales.share, precision**0.5) ** (1 / 3)
+        axes = scales.measure(objective.sweep, x, f, abs(f), precision, steps=steps)
+
+        def sweep(start: Array, moved: Array, wanted: Array | None) -> Array:
+            """An offset that was cut at a bound may pass it by a rounding."""
+            start, moved = project(space, start, *limits), project(space, moved, *limits)
+            return objective.sweep(start, moved, wanted)
+
+        return Dense(space, hessian_from_values(space, sweep, x, f, axes))
 
 
 class UpdatedHessian(CountedHessian):
