@@ -289,8 +289,8 @@ def test_small_steps_across_a_valley_do_not_end_the_run_along_it():
 
 @every
 def test_a_narrow_valley_without_a_gradient(method):
-    matrix = rotated(np.geomspace(1, 1e10, 5))
-    result = method(lambda x: (x - 1) @ matrix @ (x - 1), np.zeros(5), maxfev=3000)
+    matrix = rotated(np.geomspace(1, 1e4, 5), 1)
+    result = method(lambda x: np.sum((matrix @ (x - 1)) ** 2), np.zeros(5), maxfev=2000)
     assert result.success, result.message
     assert_allclose(result.x, 1, atol=1e-3)
 
@@ -306,6 +306,35 @@ def test_second_differences_keep_to_the_bounds(method, backend):
     result = method(fun, x0, jac="2-point", bounds=bounds)
     assert result.success, result.message
     assert_allclose(host(result.x), [0.7, 0.3, 1 - np.arcsinh(0.7 / 4)], atol=1e-4)
+
+
+@every
+@pytest.mark.parametrize("off", [0.68, 0.7])
+def test_a_first_step_from_beside_an_inflection_stays_in_the_well(method, off):
+    date = 1.7e9
+
+    def well(x):
+        return np.exp(-((x[0] - date) ** 2))
+
+    result = method(
+        lambda x: (x[1] - 2) ** 2 - well(x),
+        [date + off, 1],
+        jac=lambda x: 2 * np.array([(x[0] - date) * well(x), x[1] - 2]),
+        hess=lambda x: np.diag([(2 - 4 * (x[0] - date) ** 2) * well(x), 2]),
+    )
+    assert result.success, result.message
+    assert result.fun == pytest.approx(-1)
+
+
+@with_bounds
+def test_bounds_on_a_large_sparse_hessian(method):
+    n = 150
+    root = scipy.sparse.diags_array([-1.0, 2.5], offsets=[-1, 0], shape=(n, n), format="csr")
+    solution = 2 * np.cos(np.arange(n) / 5)
+    result = method(x0=np.zeros(n), bounds=Bounds(-1, 1), **quadratic(root.T @ root, solution))
+    assert result.success, result.message
+    best = lsq_linear(root.toarray(), root @ solution, (-1, 1), "bvls")
+    assert_allclose(result.x, best.x, atol=1e-5)
 
 
 @trust
@@ -361,6 +390,8 @@ def test_a_strategy_can_be_reused_and_its_run_resumed():
         ({"hess": "4-point"}, ValueError, "3-point"),
         ({"hess": "cs", "jac": None}, ValueError, "complex"),
         ({"hess": "cs", "jac": lambda x: x.real}, TypeError, "imaginary"),
+        ({"hess": lambda x: 1j * scipy.sparse.eye_array(2)}, TypeError, "real"),
+        ({"hessp": np.eye(2)}, TypeError, "`hessp` must be a function"),
         ({"hessp": lambda x, p: p[:1]}, ValueError, "hessp.*shape"),
         ({"preconditioner": np.eye(3)}, ValueError, r"\(2, 2\)"),
         ({"preconditioner": -np.eye(2)}, ValueError, "positive definite"),

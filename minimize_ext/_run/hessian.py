@@ -277,7 +277,7 @@ class HessianFromValues(CountedHessian):
         space, objective, limits = self.space, self.objective, limits_of(self.box)
         scales, precision = objective.scales, objective.precision
         objective.reserve(1 + space.n * (space.n + 3) // 2)
-        f: Any = space.floats(objective.borrow_value(x))[0]
+        f: Any = objective.value(x)
         # A first difference steps by the square root of the noise, and a second by its cube root.
         steps = scales.forward_steps(x, precision) / max(scales.share, precision**0.5) ** (1 / 3)
         axes = scales.measure(objective.sweep, x, f, abs(f), precision, steps=steps)

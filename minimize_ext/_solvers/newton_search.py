@@ -25,6 +25,9 @@ _SHORTENING, _SHORTEST_SHARE = 4.0, 1e-6
 # A small step down to a valley's floor must not be the reason for a small one along it. So after a
 # step to the model's minimum, the radius keeps this share.
 _RADIUS_KEPT = 0.1
+# By default the first step must gain a tenth of its promise, as in a trust region. From beside an
+# inflection it could else leap over a well onto a plateau. Asked of every step, this costs 7%.
+_FIRST_C1 = 0.05
 
 
 def squared_change(op: Space, x: Array, g: Array, x_new: Array, g_new: Array) -> tuple[Scalar]:
@@ -52,6 +55,7 @@ class NewtonSearch(SecondOrder):
         super().__init__(problem, options, most_products)
         space = self.space
         self.wolfe, self.longest, self.ray = wolfe, longest, Ray(problem)
+        self.first_wolfe = wolfe._replace(c1=_FIRST_C1) if wolfe == Wolfe() else wolfe
         self._full_step = (
             space.compile(bounded_step) if self.box else compile_linear(space, full_step)
         )
@@ -117,7 +121,7 @@ class NewtonSearch(SecondOrder):
             d, ready, slope, share = self._projected(step, share, cautious, free)
         if not -inf < slope < 0:
             return STALLED
-        wolfe = self.wolfe
+        wolfe = self.wolfe if self.radius else self.first_wolfe
         if -slope < self.objective.noise(f):
             wolfe = wolfe._replace(c2=inf)  # rounding in the slope is no reason to go further
         if (point := self.ray.search(x, f, g, d, slope, wolfe, 1.0, ready)) is None:
