@@ -216,9 +216,6 @@ class ResidualObjective(CountedObjective):
     def borrow(self, x: Array, spare: Array | None) -> tuple[Scalar, Array]:
         return self.value_and_gradient(x)
 
-    def borrow_value(self, x: Array) -> Scalar:
-        return self.value(x)
-
     def sweep_values(self, x: Array, moved: Array, wanted: Array | None) -> Array:
         if (sparse := self._sparse) is None:
             return super().sweep_values(x, moved, wanted)

@@ -21,6 +21,8 @@ _NOT_FINITE = (
 _MOST_PASSES = 3
 # A correction may be this long beside its step. Anything from 0.3 to 1 does about as well.
 _MOST_CURVING = 0.5
+# A step is stretched by at most this factor.
+_MOST_STRETCH = 4.0
 # A second trial must add this share of the step's promise. With 0.3, NIST takes 10% more calls.
 _WORTH_A_CALL = 0.05
 
@@ -128,8 +130,8 @@ class FitModel:
             space.dot(whole, whole),
         )
         by_curving = gain - slope - square / 2 if length < _MOST_CURVING**2 * whole_length else gain
-        bulge = max(-step.slope - gain, -step.slope / 8)
-        share = -step.slope / (2 * bulge)
+        # A parabola along the step is lowest at this share of it.
+        share = -step.slope / (2 * max(-step.slope - gain, -step.slope / (2 * _MOST_STRETCH)))
         by_stretching = -step.slope * share / 2 if gain > 0 else gain
         if not max(by_curving, by_stretching) > max(gain, 0) + _WORTH_A_CALL * step.promised:
             return None

@@ -95,5 +95,5 @@ def row_beyond_pattern(
 
 
 def _is_proportional(space: Space, part: Array, whole: Array) -> bool:
-    """Whether a change grows with distance, as that from a slope does, unlike noise and bends."""
+    """Whether a change grows with distance, as a slope's does, unlike noise and curvature."""
     return norm(space, part - PART * whole) < 1e-2 * norm(space, whole)

@@ -88,7 +88,7 @@ class Roughness:
     def misleading_move(self, turn: int = 0) -> Array | None:
         """A move of about a standard error that the slopes fail to predict, curvature apart.
 
-        Finding none takes one call, or up to four for a model that bends sharply.
+        Finding none takes one call, or up to four for a model that curves sharply.
         """
         space, x, jacobian = self.space, self.point.x, self.point.jacobian
         inverse = 1 / space.where(jacobian.norms > 0, jacobian.norms, inf)

@@ -157,9 +157,8 @@ class WideDifferences(Stateful):
             return None
         self.matrix, second_difference = found
         if f < _STALE * self.found_at:
-            self.jump = (
-                min(self.jump, second_difference) if _FADED * second_difference > self.jump else 0.0
-            )
+            has_faded = not _FADED * second_difference > self.jump
+            self.jump = 0.0 if has_faded else min(self.jump, second_difference)
             self.found_at = f
         return self.matrix
 

@@ -85,8 +85,8 @@ class Matrix(Curvature):
         space = self.space
         return space.floats(space.max_abs(self.magnitudes(space.full(space.n, 1.0))))[0]
 
-    def restricted(self, free: Array, fill: float = 1.0) -> "Matrix":
-        """The Hessian in the `free` variables, with only `fill` on the diagonal of the others."""
+    def restricted(self, free: Array) -> "Matrix":
+        """The Hessian in the `free` variables, and the identity in the others."""
         raise NotImplementedError
 
     def as_matrix(self) -> "Matrix":
@@ -109,10 +109,10 @@ class Dense(Matrix):
             return factor_on_host(self.matrix, shift)
         return factor_on_device(self.space, self.matrix, shift)
 
-    def restricted(self, free: Array, fill: float = 1.0) -> "Dense":
+    def restricted(self, free: Array) -> "Dense":
         space = self.space
         both = free[:, None] & free
-        return Dense(space, space.where(both, self.matrix, space.eye(space.n) * fill))
+        return Dense(space, space.where(both, self.matrix, space.eye(space.n)))
 
 
 class Sparse(Matrix):
@@ -124,10 +124,10 @@ class Sparse(Matrix):
     def factor(self, shift: Operand | None) -> Solve | None:
         return factor_sparse(self.matrix, shift)
 
-    def restricted(self, free: Array, fill: float = 1.0) -> "Sparse":
+    def restricted(self, free: Array) -> "Sparse":
         kept = self.space.asarray(free)
         mask = diags_array(kept, format="csr")
-        return Sparse(self.space, mask @ self.matrix @ mask + diags_array((1 - kept) * fill))
+        return Sparse(self.space, mask @ self.matrix @ mask + diags_array(1 - kept))
 
 
 class Hessian(Protocol):

@@ -42,10 +42,8 @@ class Tridiagonal(Matrix):
     """The matrix that `lanczos` builds. It lives on the host."""
 
     def __init__(self, on_diagonal: list[float], below: list[float]) -> None:
-        self.main, self.side = (
-            np.array(on_diagonal),
-            np.array(below[: len(on_diagonal) - 1] or [0.0]),
-        )
+        self.main = np.array(on_diagonal)
+        self.side = np.array(below[: len(on_diagonal) - 1] or [0.0])  # LAPACK takes no empty one
         self.space = NumPySpace(self.main)
         self.bound = max(map(abs, on_diagonal)) + 2 * max(below)
 

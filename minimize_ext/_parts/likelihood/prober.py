@@ -41,7 +41,7 @@ class Check(NamedTuple):
     error: float
     confirms: bool
     """Whether they agree with the matrix, as far as they can tell."""
-    sharpens: bool
+    rough: bool
     """Whether the curvature grows as the steps shrink, as at a kink or in noise."""
 
 
@@ -86,11 +86,11 @@ class Prober:
             size, change = abs(curvature + probe.excess), abs(probe.excess - before.excess)
             confirms = abs(probe.excess) <= min(change, ACCURACY * size + probe.noise)
             error = max(abs(probe.excess) if confirms else change, probe.noise)
-            sharpens = not size < 2 * abs(curvature + first.excess) + probe.noise
+            rough = not size < 2 * abs(curvature + first.excess) + probe.noise
             if noisy and change <= probe.noise:  # then the longer step is the better one
                 probe, error, confirms = before, max(change / 2, before.noise), False
             if error < least * size:
-                best, least = Check(probe, error, confirms, sharpens), error / size
+                best, least = Check(probe, error, confirms, rough), error / size
             if probe is before or error <= ACCURACY * size + probe.noise < inf:
                 break
             self.likelihood.check_noise()
@@ -110,7 +110,7 @@ class Prober:
         length = min(near**-0.5, self.room(direction))
         far = self.probe(direction, length)
         lost = check.probe.excess - far.excess - far.noise
-        return check._replace(error=near, sharpens=True) if lost > _RIPPLE * near else check
+        return check._replace(error=near, rough=True) if lost > _RIPPLE * near else check
 
     def probe(self, direction: np.ndarray, length: float, shift: np.ndarray | None = None) -> Probe:
         """The difference about the estimate, or about a point at `shift` from it."""

@@ -38,7 +38,7 @@ def exact_step(
             if high == inf:
                 (least,) = space.floats(space.xp.min(hessian.diagonal()))
                 low, high = max(low, -least), norm(space, g) / radius + 1.01 * hessian.norm_bound()
-            fallback = max((low**0.5 * high**0.5), 1e-3 * high)
+            fallback = max(low**0.5 * high**0.5, 1e-3 * high)
         else:
             s, length, gain = step.vector, step.length, step.gain
             candidate = _cut_to_fit(step, shift, radius)
