@@ -43,8 +43,8 @@ _DISAGREEING = 4.0
 _MOST_GROWTH, _FURTHEST = 4.0, 1e6
 # That is enough to bisect the way back from an estimate that has run off to 1e30.
 _MOST_POINTS = 200
-# A step is lost once it is cut to this share. Below the second, the model has ceased to predict.
-_LOST, _STALE = 1e-6, 0.1
+# A step is lost once it is cut to this share.
+_LOST = 1e-6
 
 
 class End(Enum):
@@ -173,13 +173,8 @@ class Profile:
         eps = self.likelihood.space.eps
         return 2 * eps * max(abs(value), eps * abs(distance))
 
-    def _towards(
-        self, start: Station, value: float, expected: float, measured: bool = False
-    ) -> Station | None:
-        """The point at `value`, or part of the way there. None if f is not finite that way.
-
-        Unless the model has just been `measured`, it is if its predictions go astray.
-        """
+    def _towards(self, start: Station, value: float, expected: float) -> Station | None:
+        """The point at `value`, or part of the way there. None if f is not finite that way."""
         k, whole = self.k, value - start.x[self.k]
         least, share = max(_LOST * abs(whole), self._resolution(value, whole)), 1.0
         while True:
@@ -197,8 +192,6 @@ class Profile:
                 station = self._settle(sample, start.model)
                 return station if station.converged else self._measured(station)
             share /= 4 if is_finite else 2
-            if is_finite and share < _STALE and not measured:
-                return self._towards(self._measured(start), value, expected, True)
 
     def _checked(self, station: Station) -> Station:
         """`station` if it is a minimum of which the model holds, and else a better one.
