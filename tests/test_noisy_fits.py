@@ -73,6 +73,20 @@ def test_a_ripple_that_lets_the_run_converge_does_not_reach_the_covariance():
     assert_like_the_smooth_fit(gauss_newton(rippled, EXACT.x))
 
 
+def test_noise_that_fades_as_the_fit_improves_is_forgotten():
+    rng = np.random.default_rng(5)
+
+    def precise(p):
+        return smooth(p) - 0.98 * smooth(EXACT.x)
+
+    def fading(p):
+        return precise(p) + 2e-4 * np.sum((p - EXACT.x) ** 2) * rng.normal(size=T.size)
+
+    fit = gauss_newton(fading, [2, 0.3, 0.5])
+    assert fit.success, fit.message
+    assert (abs(fit.x - EXACT.x) < 1e-3 * errors(fit)).all()
+
+
 @pytest.mark.parametrize("limits", [(0.9, 0.9), (None, 0.9)])
 def test_jumps_within_bounds(limits):
     bounds, seen = [(0, None), (0, None), limits], []

@@ -327,6 +327,22 @@ def test_a_first_step_from_beside_an_inflection_stays_in_the_well(method, off):
 
 
 @with_bounds
+def test_steps_that_the_bounds_turn_uphill(method):
+    rng, n = np.random.default_rng(8), 25
+    blur = np.exp(-(np.subtract.outer(np.linspace(0, n, 60), np.arange(n)) ** 2) / 10)
+    seen = blur @ (rng.random(n) < 0.3) + 0.02 * rng.normal(size=60)
+    result = method(
+        lambda x: np.sum((blur @ x - seen) ** 2) / 2,
+        np.ones(n),
+        jac=lambda x: (blur @ x - seen) @ blur,
+        hess=lambda x: blur.T @ blur,
+        bounds=Bounds(0, np.inf),
+    )
+    assert result.success, result.message
+    assert result.fun == pytest.approx(lsq_linear(blur, seen, (0, np.inf), "bvls").cost)
+
+
+@with_bounds
 def test_bounds_on_a_large_sparse_hessian(method):
     n = 150
     root = scipy.sparse.diags_array([-1.0, 2.5], offsets=[-1, 0], shape=(n, n), format="csr")
