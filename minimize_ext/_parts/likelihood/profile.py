@@ -126,9 +126,9 @@ class Profile:
                 break
             step = (root - height) * height / slope if slope > 0 and height else inf
             if station.converged and is_close(station):
-                # Far from where the model was measured, differences may give any slope.
                 climb = height - _height(before)
                 secant = (root - height) * (position - side * before.x[k]) / climb if climb else 0.0
+                # Far from where the model was measured, differences may give any slope.
                 agrees = abs(secant) <= _DISAGREEING * abs(step) <= _DISAGREEING**2 * abs(secant)
                 step = step if agrees else secant
                 is_short = abs(step) <= _CLOSE * distance + likelihood.noise * self.spread
@@ -138,12 +138,9 @@ class Profile:
             if at_jump:
                 return side * (low + high) / 2, End.FOUND
             if high < inf:
-                target = position + step
-                target = target if low < target < high else _between(origin, low, high)
-            elif distance < _MOST_GROWTH * first:  # a longer step might leap over another minimum
-                target = min(low + abs(step), low + first, bound)
+                target = _within(origin, low, high, position + step)
             else:
-                target = min(low + abs(step), origin + _MOST_GROWTH * distance, bound)
+                target = min(low + abs(step), _furthest(origin, low, first), bound)
         return nan, End.FAILED
 
     def rises(self, values: np.ndarray) -> np.ndarray:
@@ -302,8 +299,16 @@ def _height(station: Station) -> float:
     return (2 * max(station.rise, 0.0)) ** 0.5
 
 
-def _between(origin: float, low: float, high: float) -> float:
-    """The middle of a bracket, whose distances from the `origin` may span many powers of ten."""
+def _furthest(origin: float, low: float, first: float) -> float:
+    """How far to go from `low`. Close by, a step beyond the `first` might leap over a minimum."""
+    distance = low - origin
+    return low + first if distance < _MOST_GROWTH * first else origin + _MOST_GROWTH * distance
+
+
+def _within(origin: float, low: float, high: float, target: float) -> float:
+    """`target` if the bracket holds it, and else the middle, though it span many powers of ten."""
+    if low < target < high:
+        return target
     near, far = low - origin, high - origin
     if far < _MOST_GROWTH * near:
         return (low + high) / 2
