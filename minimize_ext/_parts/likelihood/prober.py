@@ -41,7 +41,7 @@ class Check(NamedTuple):
     error: float
     confirms: bool
     """Whether they agree with the matrix, as far as they can tell."""
-    sharpens: bool
+    rough: bool
     """Whether the curvature grows as the steps shrink, as at a kink or in noise."""
 
 
@@ -52,8 +52,6 @@ class Prober:
         self.likelihood, self.free, self.units = likelihood, free, units
         self.reach = min(max(REACH, (_NOISE_MARGIN * likelihood.noise) ** 0.25), LONGEST_REACH)
         self.matrix = np.zeros((len(free), len(free)))
-        self.entry_error = 0.0
-        """What rounding or noise has done to each entry, as far as that is known."""
         self.precision = likelihood.host.eps
 
     @property
@@ -76,7 +74,7 @@ class Prober:
 
     def check(self, direction: np.ndarray, curvature: float) -> Check:
         """Shorten a central difference until it agrees with the matrix, or with the one before."""
-        length = self.reach / max(abs(curvature), self.entry_error, self.floor) ** 0.5
+        length = self.reach / max(abs(curvature), self.floor) ** 0.5
         length = min(length, self.room(direction) / 2)
         first = before = self.probe(direction, length)
         if abs(first.excess) <= ACCURACY * abs(curvature) + first.noise:
@@ -88,11 +86,11 @@ class Prober:
             size, change = abs(curvature + probe.excess), abs(probe.excess - before.excess)
             confirms = abs(probe.excess) <= min(change, ACCURACY * size + probe.noise)
             error = max(abs(probe.excess) if confirms else change, probe.noise)
-            sharpens = not size < 2 * abs(curvature + first.excess) + probe.noise
+            rough = not size < 2 * abs(curvature + first.excess) + probe.noise
             if noisy and change <= probe.noise:  # then the longer step is the better one
                 probe, error, confirms = before, max(change / 2, before.noise), False
             if error < least * size:
-                best, least = Check(probe, error, confirms, sharpens), error / size
+                best, least = Check(probe, error, confirms, rough), error / size
             if probe is before or error <= ACCURACY * size + probe.noise < inf:
                 break
             self.likelihood.check_noise()
@@ -112,7 +110,7 @@ class Prober:
         length = min(near**-0.5, self.room(direction))
         far = self.probe(direction, length)
         lost = check.probe.excess - far.excess - far.noise
-        return check._replace(error=near, sharpens=True) if lost > _RIPPLE * near else check
+        return check._replace(error=near, rough=True) if lost > _RIPPLE * near else check
 
     def probe(self, direction: np.ndarray, length: float, shift: np.ndarray | None = None) -> Probe:
         """The difference about the estimate, or about a point at `shift` from it."""

@@ -43,8 +43,8 @@ _DISAGREEING = 4.0
 _MOST_GROWTH, _FURTHEST = 4.0, 1e6
 # That is enough to bisect the way back from an estimate that has run off to 1e30.
 _MOST_POINTS = 200
-# A step is lost once it is cut to this share. Below the second, the model has ceased to predict.
-_LOST, _STALE = 1e-6, 0.1
+# A step is lost once it is cut to this share.
+_LOST = 1e-6
 
 
 class End(Enum):
@@ -126,9 +126,9 @@ class Profile:
                 break
             step = (root - height) * height / slope if slope > 0 and height else inf
             if station.converged and is_close(station):
-                # Far from where the model was measured, differences may give any slope.
                 climb = height - _height(before)
                 secant = (root - height) * (position - side * before.x[k]) / climb if climb else 0.0
+                # Far from where the model was measured, differences may give any slope.
                 agrees = abs(secant) <= _DISAGREEING * abs(step) <= _DISAGREEING**2 * abs(secant)
                 step = step if agrees else secant
                 is_short = abs(step) <= _CLOSE * distance + likelihood.noise * self.spread
@@ -138,12 +138,9 @@ class Profile:
             if at_jump:
                 return side * (low + high) / 2, End.FOUND
             if high < inf:
-                target = position + step
-                target = target if low < target < high else _between(origin, low, high)
-            elif distance < _MOST_GROWTH * first:  # a longer step might leap over another minimum
-                target = min(low + abs(step), low + first, bound)
+                target = _within(origin, low, high, position + step)
             else:
-                target = min(low + abs(step), origin + _MOST_GROWTH * distance, bound)
+                target = min(low + abs(step), _furthest(origin, low, first), bound)
         return nan, End.FAILED
 
     def rises(self, values: np.ndarray) -> np.ndarray:
@@ -173,13 +170,8 @@ class Profile:
         eps = self.likelihood.space.eps
         return 2 * eps * max(abs(value), eps * abs(distance))
 
-    def _towards(
-        self, start: Station, value: float, expected: float, measured: bool = False
-    ) -> Station | None:
-        """The point at `value`, or part of the way there. None if f is not finite that way.
-
-        Unless the model has just been `measured`, it is if its predictions go astray.
-        """
+    def _towards(self, start: Station, value: float, expected: float) -> Station | None:
+        """The point at `value`, or part of the way there. None if f is not finite that way."""
         k, whole = self.k, value - start.x[self.k]
         least, share = max(_LOST * abs(whole), self._resolution(value, whole)), 1.0
         while True:
@@ -197,8 +189,6 @@ class Profile:
                 station = self._settle(sample, start.model)
                 return station if station.converged else self._measured(station)
             share /= 4 if is_finite else 2
-            if is_finite and share < _STALE and not measured:
-                return self._towards(self._measured(start), value, expected, True)
 
     def _checked(self, station: Station) -> Station:
         """`station` if it is a minimum of which the model holds, and else a better one.
@@ -309,8 +299,16 @@ def _height(station: Station) -> float:
     return (2 * max(station.rise, 0.0)) ** 0.5
 
 
-def _between(origin: float, low: float, high: float) -> float:
-    """The middle of a bracket, whose distances from the `origin` may span many powers of ten."""
+def _furthest(origin: float, low: float, first: float) -> float:
+    """How far to go from `low`. Close by, a step beyond the `first` might leap over a minimum."""
+    distance = low - origin
+    return low + first if distance < _MOST_GROWTH * first else origin + _MOST_GROWTH * distance
+
+
+def _within(origin: float, low: float, high: float, target: float) -> float:
+    """`target` if the bracket holds it, and else the middle, though it span many powers of ten."""
+    if low < target < high:
+        return target
     near, far = low - origin, high - origin
     if far < _MOST_GROWTH * near:
         return (low + high) / 2
