@@ -126,6 +126,17 @@ def test_a_flat_convex_minimum_is_not_dead_and_an_exact_one_is_not_probed_at_zer
     assert lbfgsb(positive, np.ones(30), jac=True, gtol=1e-8).success
 
 
+@pytest.mark.parametrize(("target", "is_least"), [(2.0, True), (0.7, False)])
+def test_a_plateau_is_a_success_only_if_it_is_the_lowest_ground(backend, target, is_least):
+    def fun(x):
+        y = backend.xp.tanh(x)
+        return backend.xp.sum((y - target) ** 2), 2 * (y - target) * (1 - y * y)
+
+    x0 = backend.array(np.linspace(30, 40, 20))
+    assert adam(fun, x0, jac=True).success == is_least
+    assert adam(fun, x0, jac=True, gtol=1e-6).success
+
+
 @pytest.mark.parametrize(("size", "extra"), [(3, ()), (20, (2.0,))])
 def test_a_sum_is_known_in_tiny_batches_and_beside_a_number(size, extra):
     batches = [(X[k : k + size], Y[k : k + size], *extra) for k in range(0, len(X), size)]

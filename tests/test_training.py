@@ -1,10 +1,12 @@
 """Networks on mini-batches with no learning rate, and PyTorch's less usual operations."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from cases import each_method
 from numpy.testing import assert_allclose
-from sklearn.datasets import load_digits, load_wine
+from sklearn.datasets import load_diabetes, load_digits, load_wine
 
 from minimize_ext import adam, lbfgsb, sgd
 
@@ -45,6 +47,20 @@ def test_a_dead_network_is_no_success(method):
     nn.init.constant_(model[0].bias, -50)
     result = method(loss, model, tuple(part[:100] for part in DATA))
     assert not result.success and "ReLU" in result.message
+
+
+@pytest.mark.parametrize("widths", [[8], [8, 8]], ids=str)
+@pytest.mark.parametrize(("method", "key"), [(adam, "data"), (adam, "args"), (lbfgsb, "args")])
+def test_a_saturated_network_is_no_success(method, key, widths):
+    data = tuple(
+        torch.tensor(part).float() for part in load_diabetes(return_X_y=True, scaled=False)
+    )
+    torch.manual_seed(0)
+    hidden = [part for a, b in pairwise([10, *widths]) for part in (nn.Linear(a, b), nn.Tanh())]
+    model = nn.Sequential(*hidden, nn.Linear(8, 1))
+    result = method(lambda m, x, y: (m(x)[:, 0] - y).square().mean(), model, **{key: data})
+    assert result.fun > 0.99 * data[1].var()  # it predicts a constant
+    assert not result.success and "saturated" in result.message
 
 
 def test_reviews_cost_a_small_share_of_the_training():
