@@ -5,7 +5,8 @@ from sys import float_info
 
 from .._parts import checks
 from .._parts.updates.update_rule import Recipe
-from .first_order import DecayOptions, FirstOrder
+from .first_order import FirstOrder
+from .first_order_options import DecayOptions
 from .solver import Spec
 
 

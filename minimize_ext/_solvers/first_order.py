@@ -1,30 +1,26 @@
-"""The loop that the five first-order methods share, and their common options."""
+"""The loop that the five first-order methods share."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from math import ceil, inf, isfinite, nan
-from sys import float_info
+from math import inf, isfinite, nan
 from typing import Any
 
-import numpy as np
-
-from .._parts import checks
 from .._parts.arrays import Array, Space
 from .._parts.box import project
 from .._parts.problem import Problem
 from .._parts.report import BUSY, ITERATED, Lead, Report
 from .._parts.state import UNSET, stored
 from .._parts.stop import Cause, Stop
-from .._parts.tolerances import Tolerances, tolerances
 from .._parts.updates.averaged_rounds import AveragedRounds
-from .._parts.updates.given_rate import WINDOW, GivenRate, Unchecked
-from .._parts.updates.policy import Policy, Schedule
+from .._parts.updates.given_rate import GivenRate
+from .._parts.updates.noise_verdict import verdict_in_noise
+from .._parts.updates.policy import Policy
 from .._parts.updates.randomness import Randomness
 from .._parts.updates.self_tuning import SelfTuning
 from .._parts.updates.sources import MiniBatches, WholeObjective
-from .._parts.updates.update_rule import Recipe
-from .solver import Options, Pace, Solver
+from .._parts.updates.unchecked import WINDOW, Setup, Unchecked
+from .first_order_options import FirstOrderOptions
+from .solver import Pace, Solver
 
 _ITERATIONS = 100_000
 _EPOCHS_AT_A_GIVEN_RATE = 100
@@ -32,62 +28,6 @@ _EPOCHS_SELF_TUNING = 20_000
 _OUT_OF_EPOCHS = "Maximum number of epochs has been reached. Raise `epochs` to go on."
 # The multiples of a random push that are tried in turn, as the domain may end close by.
 _PUSHES = (1.0, -1.0, 1e-2, -1e-2, 1e-4)
-
-
-@dataclass(slots=True, kw_only=True)
-class FirstOrderOptions(Options):
-    learning_rate: float | Schedule | None = None
-    gtol: float | None = None
-    noise: float | Schedule | None = None
-    data: Array | Iterable[Any] | None = None
-    batch_size: int | Schedule | None = None
-    chunk_size: float | None = None
-    epochs: int | None = None
-    rng: int | np.random.Generator | None = None
-
-    def __post_init__(self) -> None:
-        self.gtol = checks.number("gtol", self.gtol, 0)
-        self.epochs = checks.count("epochs", self.epochs)
-        self.chunk_size = checks.count("chunk_size", self.chunk_size, 4)
-        self.rng = checks.converted("rng", self.rng, np.random.default_rng)
-        if not callable(self.learning_rate):
-            self.learning_rate = checks.positive("learning_rate", self.learning_rate)
-        if not callable(self.noise):
-            self.noise = checks.number("noise", self.noise, 0, float_info.max) or None
-        if self.data is None and (self.batch_size, self.epochs, self.chunk_size) != (None,) * 3:
-            raise ValueError(
-                "`batch_size`, `epochs` and `chunk_size` need `data`, the arrays to take rows from."
-            )
-        self.recipe()
-
-    def tolerances(self) -> Tolerances:
-        return tolerances(self.gtol, needs_gtol=True)
-
-    def recipe(self) -> Recipe:
-        """The method's update rule. It checks the options that it is made from."""
-        return Recipe()
-
-    def schedule(self) -> Schedule | None:
-        """`learning_rate` as a function of the iteration, which checks its values."""
-        rate = self.learning_rate
-        if callable(rate):
-            return lambda step: checks.number("learning_rate", rate(step), 0, float_info.max)
-        return None if rate is None else lambda _: rate
-
-
-@dataclass(slots=True, kw_only=True)
-class DecayOptions(FirstOrderOptions):
-    weight_decay: float = 0.0
-
-    def recipe(self) -> Recipe:
-        weight_decay = checks.number("weight_decay", self.weight_decay, 0, float_info.max)
-        if weight_decay and self.learning_rate is None:
-            raise ValueError(
-                "`weight_decay` needs a `learning_rate`: it pulls x away from the minimum of "
-                "`fun`, whose values then cannot guide the step size. Give one, or add a penalty "
-                "to `fun` instead."
-            )
-        return Recipe(weight_decay=weight_decay)
 
 
 class FirstOrder(Solver):
@@ -114,7 +54,6 @@ class FirstOrder(Solver):
 
     def __init__(self, problem: Problem, options: FirstOrderOptions) -> None:
         super().__init__(problem, options)
-        recipe, schedule = options.recipe(), options.schedule()
         self.randomness = Randomness(options.rng, options.noise)
         self.epochs, self.maxiter, self.maxfev = options.epochs, inf, inf
         self.on_whole = checked = self.checked_policy(options)
@@ -125,16 +64,16 @@ class FirstOrder(Solver):
                 options.batch_size,
                 options.chunk_size,
                 self.randomness,
-                checked is None,
+                textbook=checked is None,
             )
             self.is_sampling = True
         source = self.batches or WholeObjective(self.objective)
-        parts = problem, recipe, source, self.randomness, options.gtol
+        setup = Setup(problem, options.recipe(), source, self.randomness, options.gtol)
         if checked is not None:
-            self.on_batches = AveragedRounds(*parts) if self.is_sampling else None
+            self.on_batches = AveragedRounds(setup) if self.is_sampling else None
             self.pace = Pace(checkup=checked.checkup, knows_curvature=False)
-        elif schedule is not None:
-            given = GivenRate(*parts, schedule)
+        elif (schedule := options.schedule()) is not None:
+            given = GivenRate(setup, schedule)
             self.on_batches, self.on_whole = (given, None) if self.is_sampling else (None, given)
             self.pace = Pace(knows_curvature=False, may_move=False)
         self._choose_policy()
@@ -180,20 +119,16 @@ class FirstOrder(Solver):
         batches = self.batches
         if batches is None or self.objective.alone is None or self.tolerances.gtol is not None:
             self.evaluate_start(x0)
-            self._check_start(self.g)
+            (steepest,) = self.space.floats(self.space.max_abs(self.g))
         else:  # steps take their gradients from batches, and one for all the data costs an epoch
-            self.x = x0
-            self.f, self.g = self.objective.value_alone(x0), UNSET
-            if not isfinite(self.f):
-                raise Stop(Cause.NOT_FINITE)
+            self.x, self.g, steepest = x0, UNSET, 0.0
+            self.f = self.objective.value_alone(x0)
+        if not (isfinite(self.f) and isfinite(steepest)):
+            raise Stop(Cause.NOT_FINITE)
         self.policy.begin(x0, self.f, self.g)
         if batches is not None:
             batches.record_review(x0, self.f, self.g, 0)
         self._measure_gradient()
-
-    def _check_start(self, g: Array) -> None:
-        if not isfinite(*self.space.floats(self.space.max_abs(g))):
-            raise Stop(Cause.NOT_FINITE)
 
     def step(self) -> Report:
         policy, batches, objective = self.policy, self.batches, self.objective
@@ -212,12 +147,12 @@ class FirstOrder(Solver):
             self.gradient_norm = policy.propose(self.x, self.f, self.g)
             if self._lags and (policy.steps % WINDOW == 0 or policy.steps == self.maxiter):
                 self._catch_up()
-        return report if batches is None else self._count(report, batches)
+        return report if batches is None else self._after_step(report, batches)
 
     def _between_steps(self, batches: MiniBatches) -> Report | None:
         """Do what a run on data needs in place of a step, if anything."""
         policy = self.on_batches if self.is_sampling else None
-        if policy is not None and not policy.exhausted and policy.is_review_due(batches):
+        if policy is not None and policy.is_review_due(batches):
             self._catch_up()
             report, self.x, self.f, self.g = policy.review(batches)  # type: ignore[assignment]
             if self.g is not None:  # which is then that of all the data
@@ -225,24 +160,29 @@ class FirstOrder(Solver):
             return report
         if self.epochs is not None and batches.epoch >= self.epochs:
             raise Stop(Cause.ITERATIONS, _OUT_OF_EPOCHS)
-        if policy is None or not policy.exhausted:
-            return None
-        if isinstance(policy, AveragedRounds) and policy.scatter:  # whose values can check no step
-            raise policy.end_in_noise()
+        if isinstance(policy, AveragedRounds) and policy.exhausted:
+            self._leave_batches(policy)
+            return BUSY
+        return None
+
+    def _leave_batches(self, policy: AveragedRounds) -> None:
+        """Go on with checked steps on all the data, unless random values could check none."""
+        if policy.scatter:
+            raise verdict_in_noise(policy)
         self._need_gradient()
         policy.forget()
         self.is_sampling = False
         self._choose_policy()
         self.objective.remember(self.x, self.f, self.g)
         self.policy.begin(self.x, self.f, self.g)
-        return BUSY
 
-    def _count(self, report: Report, batches: MiniBatches) -> Report:
+    def _after_step(self, report: Report, batches: MiniBatches) -> Report:
         policy = self.policy
-        if not self.is_sampling:
+        if not self.is_sampling:  # a step on all the data is an epoch
             batches.count_epochs(int(report.moved))
             return report
         self.x = policy.proposal
+        # At a given rate, a review that is due completes the iteration.
         return BUSY if isinstance(policy, GivenRate) and policy.is_review_due(batches) else report
 
     def _catch_up(self) -> None:
@@ -314,19 +254,7 @@ class FirstOrder(Solver):
             ):
                 self.x, self.f, self.g = objective.best_x, objective.best_f, objective.best_g  # type: ignore[assignment]
             self._need_gradient()
-        return self._blame_start(self.policy.explain(stop, self.f))
-
-    def _blame_start(self, stop: Stop) -> Stop:
-        """A run that diverges in its first epoch may have set out from a bad gradient."""
-        batches = self.batches
-        if batches is None or batches.reviewed_g is not None:
-            return stop
-        if stop.cause is Cause.DIVERGED and batches.passes() <= 1:
-            try:
-                self._check_start(self.objective.borrow_gradient(batches.reviewed_x))
-            except Stop as found:
-                return found.with_traceback(None) if found.cause is Cause.NOT_FINITE else stop
-        return stop
+        return self.policy.explain(stop, self.f)
 
     def _evaluate_on_all_data(self, stop: Stop) -> None:
         """Move to the candidate that the policy prefers, or else to the last review."""
@@ -352,9 +280,6 @@ class FirstOrder(Solver):
     def last_epoch(self, iterations: float) -> float:
         batches = self.batches
         assert batches is not None
-        if self.is_sampling and iterations < inf:
-            size = batches.size()
-            epochs, left = divmod(batches.position // size + iterations, ceil(batches.rows / size))
-            iterations = epochs + left * size / batches.rows
+        ahead = batches.epochs_in(iterations) if self.is_sampling else iterations
         limit = inf if self.epochs is None or self._is_open_ended else self.epochs
-        return min(batches.epoch + iterations, limit)
+        return min(batches.epoch + ahead, limit)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from .._parts import checks
 from .._parts.updates.policy import Policy
 from .._parts.updates.steepest_descent import SEARCHES, LineSearch
-from .first_order import DecayOptions, FirstOrder, FirstOrderOptions
+from .first_order import FirstOrder
+from .first_order_options import DecayOptions, FirstOrderOptions
 from .solver import Spec
 
 

@@ -8,16 +8,13 @@ from typing import Any, NamedTuple
 from ..arrays import Array, Scalar, Space
 from ..arrays.space import Rule
 from ..box import project
-from ..lines.first_step import REACH, first_step_size
-from ..lines.line_search import Wolfe
-from ..lines.ray import Ray
 from ..report import BUSY
 from ..state import UNSET, stored
-from ..stop import Cause, Stop, converged
-from .given_rate import WINDOW, Unchecked
+from ..stop import Cause, Stop
 from .policy import Outcome
-from .self_tuning import slope_at_end
 from .sources import MiniBatches
+from .starting_rate import starting_rate
+from .unchecked import WINDOW, Unchecked
 
 # What the rate is multiplied or divided by after a round. On nine regressions and classifiers,
 # others up to 3 did no better.
@@ -25,19 +22,14 @@ _FACTOR = 2.0
 # Batches have done their part once a round gains less than this share of the run's fall, or an
 # epoch would get this share as far as one step on all the data.
 _LEAST_GAIN, _LEAST_REACH = 1e-9, 0.1
-# Only these shares of the best single step are safe for many: Adam's momentum carries a step on,
-# and a plain one is amplified along directions that curve more than the gradient's.
-_ADAM_SHARE, _PLAIN_SHARE = 0.25, 0.125
-# The search for that step starts this short, to find the nearest minimum and not a far plateau.
-_FIRST_TRIAL = 1 / 256
 # On a rugged loss, short rounds would lower the rate for a gain that does not last. So they take so
 # many steps, or this share of the run so far, and a gap of this share of f counts as none.
 _RUGGED_STEPS, _RUGGED_SHARE, _RUGGED_GAP = 48, 0.125, 0.05
 # There, a plain step's gradient is clipped at this many times its mean length over so many steps.
 _CLIP, _CLIP_MEMORY = 2.0, 20
-# A panel has at least so many batches and rows, and this share of those of a round.
-_PANEL_BATCHES, _PANEL_ROWS, _PANEL_SHARE = 4, 128, 0.12
-# A panel is believed that a round was bad, if that lost this share of the run's fall.
+# A subset has at least so many batches and rows, and this share of those of a round.
+_SUBSET_BATCHES, _SUBSET_ROWS, _SUBSET_SHARE = 4, 128, 0.12
+# A subset is believed that a round was bad, if that lost this share of the run's fall.
 _CLEAR_LOSS = 0.1
 # The rate is too high where the iterates lie above their mean by this many times a round's gain,
 # and is raised only where they lie within this share of it.
@@ -47,10 +39,10 @@ _WIDE_GAP, _NARROW_GAP = 2.0, 0.05
 _KILLED, _KILLED_PER_GAIN, _WEAKENED = 0.25, 1.6, 0.15
 # Deep ReLU networks start on a plateau, which a lower rate only leaves later. So where some slopes
 # are zero, the rate is held for so many epochs while f is within this share of its first value.
-_PATIENCE, _PLATEAU = 20, 0.02
+_PATIENCE, PLATEAU = 20, 0.02
 # Under noise, each round with no clear gain makes the next last this share of the run so far, and
 # changes the rate by this factor. So many in a row end the run; twice as many on a rugged loss.
-_IDLE_SHARE, _IDLE_FACTOR, _MOST_IDLE = 0.5, 1.3, 4
+_IDLE_SHARE, _IDLE_FACTOR, MOST_IDLE = 0.5, 1.3, 4
 # The rounding error of float32. Values that are coarser than that are treated as random.
 _SINGLE = 2.0**-23
 
@@ -65,7 +57,7 @@ class Round(Enum):
     GAINED = "lower"
     LEVEL = "on the plateau of the start"
     UNCLEAR = "within the scatter"
-    SLIPPED = "a little higher, but only on a panel"
+    SLIPPED = "a little higher, but only on a subset"
     WORSE = "higher"
     WILD = "above the start, or not finite"
     DEADLY = "many variables have stopped affecting f"
@@ -87,7 +79,7 @@ class AveragedRounds(Unchecked):
     """Goes in rounds, and tunes the rate by the mean of each round's iterates.
 
     The mean is free of most of the sampling noise (Polyak and Juditsky 1992), so the rate can
-    stay high. It is compared with the last one that was kept, the base: on a panel of rows while
+    stay high. It is compared with the last one that was kept, the base: on a subset of rows while
     that tells them apart, and then on all the data. A round that is clearly worse is undone.
     """
 
@@ -102,7 +94,9 @@ class AveragedRounds(Unchecked):
     began: int = stored("began", 0)
     """The steps before this round."""
     exhausted: bool = stored("exhausted", False)
-    panel: int = stored("panel", 0)
+    """Whether batches have done all that they can."""
+    subset: int = stored("subset", 0)
+    """The rows on which rounds are compared; zero for all."""
     base_x: Array = stored("base_x")
     base_f: float = stored("base_f", nan)
     """The value to beat. Gains that are lost in the scatter add up against it."""
@@ -110,7 +104,7 @@ class AveragedRounds(Unchecked):
     scatter: float = stored("scatter", 0.0)
     """How far two values at one point differ, as under dropout."""
     is_stale: bool = stored("is_stale", True)
-    """Whether the base has yet to be read on the present panel."""
+    """Whether the base has yet to be read on the present subset."""
     is_rugged: bool = stored("is_rugged", False)
     """Whether f has shown a kink or a concave stretch, as a network's loss does."""
     usual_length: Scalar | None = stored("usual_length")
@@ -128,8 +122,8 @@ class AveragedRounds(Unchecked):
     def begin(self, x: Array, f: float, g: Array) -> None:
         super().begin(x, f, g)
         batches, self.base_x, self.mean = self.source, x, self.space.copy(x)
-        rows = max(_PANEL_BATCHES * batches.size(), _PANEL_ROWS)
-        self.panel = batches.panel_for(min(rows, batches.data.largest_panel))
+        rows = max(_SUBSET_BATCHES * batches.size(), _SUBSET_ROWS)
+        self.subset = batches.subset_for(min(rows, batches.data.largest_subset))
 
     def rate_and_weight(self, step: int) -> tuple[float, float | None]:
         # The few rows left at the end of an epoch must not count as much as a full batch.
@@ -155,6 +149,8 @@ class AveragedRounds(Unchecked):
         )
 
     def is_review_due(self, batches: MiniBatches) -> bool:
+        if self.exhausted:
+            return False
         if self.diverged or self.is_stale:
             return True
         taken = self.steps - self.began
@@ -169,7 +165,7 @@ class AveragedRounds(Unchecked):
 
     def review(self, batches: MiniBatches) -> Outcome:
         """Each kind makes all its calls before it changes the state, so that a run can resume."""
-        on_all_data = not self.panel
+        on_all_data = not self.subset
         kept = self._read_base() if self.is_stale else self._end_round()
         self.began = self.steps
         if on_all_data and kept is not None:
@@ -180,14 +176,13 @@ class AveragedRounds(Unchecked):
 
     def _read(self, x: Array) -> Reading:
         space = self.space
-        with self.source.on_panel(self.panel):
+        with self.source.on_subset(self.subset):
             f, g = self.objective.value_and_gradient(x)
-        (slope,) = slope_at_end(space, self.base_x, x, g)
-        slope, live = space.floats(slope, space.xp.count_nonzero(g))
+        slope, live = space.floats(space.dot(g, x - self.base_x), space.xp.count_nonzero(g))
         return Reading(x, f, g, slope if isfinite(f) else nan, live)
 
     def _value(self, x: Array) -> float:
-        with self.source.on_panel(self.panel):
+        with self.source.on_subset(self.subset):
             return self.objective.value_alone(x)
 
     def _scatter_with(self, at: Reading) -> float:
@@ -206,13 +201,22 @@ class AveragedRounds(Unchecked):
             raise Stop(Cause.NOT_FINITE)
         scatter = self._scatter_with(base)
         if not self.rate:
-            with self.source.on_panel(self.panel):
-                self._find_rate(base.x, base.f, base.g, scatter)
+            with self.source.on_subset(self.subset):
+                self._find_rate(base, scatter)
         self.base_f, self.base_live, self.scatter, self.is_stale = base.f, base.live, scatter, False
         if not self.rate:
             self.exhausted = True
-            self._revise_panel(False)
+            self._revise_subset(False)
         return base
+
+    def _find_rate(self, base: Reading, scatter: float) -> None:
+        """It stays zero if batches cannot help."""
+        if not scatter and self.source.size() == self.source.rows:
+            return
+        found = starting_rate(self.problem, self.stepper.recipe, base.x, base.f, base.g, scatter)
+        if found is not None:
+            self.rate, self.top_rate, steepest = found
+            self.stepper.scale_to(steepest)
 
     def _end_round(self) -> Reading | None:
         """Keep or undo it, and set the rate. Gives the new base, if there is one."""
@@ -225,7 +229,7 @@ class AveragedRounds(Unchecked):
         is_rugged = self.is_rugged or (mean is not None and self._shows_rugged(mean, scatter))
         finding = self._judge(mean, scatter, is_rugged)
         # On all the data, another pass would cost more than it tells.
-        if mean is not None and finding is Round.GAINED and (self.panel or scatter):
+        if mean is not None and finding is Round.GAINED and (self.subset or scatter):
             gap = self._value(self.proposal) - mean.f
 
         self.scatter, self.is_rugged, kept = scatter, is_rugged, None
@@ -236,7 +240,7 @@ class AveragedRounds(Unchecked):
         least = space.eps if scatter else _LEAST_REACH / self.source.steps_per_epoch()
         self.exhausted |= self.rate < max(least * self.top_rate, space.tiny)
         in_doubt = finding in (Round.UNCLEAR, Round.SLIPPED)
-        self._revise_panel(in_doubt or (finding is Round.WORSE and self.source.epoch > 0))
+        self._revise_subset(in_doubt or (finding is Round.WORSE and self.source.epoch > 0))
         return kept
 
     def _judge(self, mean: Reading | None, scatter: float, is_rugged: bool) -> Round:
@@ -246,7 +250,7 @@ class AveragedRounds(Unchecked):
         gain, fall = f - mean.f, max(start_f - f, 0.0)
         if (self._died(mean) - _KILLED) * abs(f) > _KILLED_PER_GAIN * max(gain, 0.0):
             return Round.DEADLY
-        is_level = max(abs(start_f - mean.f), fall) < _PLATEAU * abs(start_f)
+        is_level = max(abs(start_f - mean.f), fall) < PLATEAU * abs(start_f)
         may_wait = (is_rugged or mean.live < self.space.n) and self.source.epoch < _PATIENCE
         if is_level and may_wait and not self._is_steep(mean):
             return Round.LEVEL
@@ -254,7 +258,7 @@ class AveragedRounds(Unchecked):
             return Round.UNCLEAR
         if gain > 0:
             return Round.GAINED
-        if self.panel and -gain < _CLEAR_LOSS * fall:
+        if self.subset and -gain < _CLEAR_LOSS * fall:
             return Round.SLIPPED
         return Round.WORSE if -gain < fall else Round.WILD
 
@@ -289,29 +293,31 @@ class AveragedRounds(Unchecked):
                 self._raise_rate(_FACTOR)
         elif finding is Round.SLIPPED:
             self.rate /= _FACTOR
-        elif finding is Round.UNCLEAR and not self.panel:
+        elif finding is Round.UNCLEAR and not self.subset:
             if self.is_rugged and mean.slope < 0:  # which is the less noisy witness
                 self._raise_rate(_IDLE_FACTOR)
             else:
                 self.rate /= _IDLE_FACTOR
             self.idle, self.in_noise, to_beat = self.idle + 1, True, self.base_f
-            self.exhausted = self.idle >= _MOST_IDLE * (2 if self.is_rugged else 1)
+            self.exhausted = self.idle >= MOST_IDLE * (2 if self.is_rugged else 1)
         self.base_x, self.base_f, self.base_live = mean.x, to_beat, mean.live
         self.round_length = min(2 * self.round_length, max(self.source.rows, _RUGGED_STEPS))
 
     def _raise_rate(self, factor: float) -> None:
         self.rate = min(self.rate * factor, max(self.rate, self.safe_rate))
 
-    def _revise_panel(self, in_doubt: bool) -> None:
-        """A panel grows with the rounds, and with doubt. Only all the data can end the rounds."""
-        if self.panel:
+    def _revise_subset(self, in_doubt: bool) -> None:
+        """A subset grows with the rounds, and with doubt. Only all the data can end the rounds."""
+        if self.subset:
             batches = self.source
-            rows = min(self.round_length * batches.size(), batches.rows) * _PANEL_SHARE
-            rows = min(rows, batches.data.largest_panel)
-            # A new panel has to read the base again, so it must be twice the size to be worth it.
-            rows = max(rows, 2 * self.panel) if in_doubt or rows >= 2 * self.panel else self.panel
-            if (panel := 0 if self.exhausted else batches.panel_for(rows)) != self.panel:
-                self.panel, self.exhausted, self.is_stale = panel, False, True
+            rows = min(self.round_length * batches.size(), batches.rows) * _SUBSET_SHARE
+            rows = min(rows, batches.data.largest_subset)
+            # A new subset has to read the base again, so it must be twice the size to be worth it.
+            rows = (
+                max(rows, 2 * self.subset) if in_doubt or rows >= 2 * self.subset else self.subset
+            )
+            if (subset := 0 if self.exhausted else batches.subset_for(rows)) != self.subset:
+                self.subset, self.exhausted, self.is_stale = subset, False, True
 
     def _undo_round(self, finding: Round, mean: Reading | None) -> None:
         if finding is Round.DEADLY:
@@ -329,63 +335,6 @@ class AveragedRounds(Unchecked):
             self.rate, self.round_length = self.rate / _FACTOR**2, WINDOW
             self.stepper.clear()
             self.usual_length = None
-
-    def _find_rate(self, x: Array, f: float, g: Array, scatter: float) -> None:
-        """Start from the rate that is best for one step. It stays zero if batches cannot help."""
-        space, recipe, batches = self.space, self.stepper.recipe, self.source
-        size, steepest = space.floats(space.max_abs(x), space.max_abs(g))
-        if not steepest or (batches.size() == batches.rows and not scatter):
-            return
-        d = -g / (steepest if recipe.rho is None else abs(g) + space.eps * steepest)
-        (slope,) = space.floats(space.dot(g, d))
-        size = (size or 1.0) / REACH  # the shares below were tuned with all of it as the trial
-        length = first_step_size(space.each, f, size, steepest, -slope / steepest) * steepest
-        trial = length if scatter else length * _FIRST_TRIAL
-        point = Ray(self.problem).search(x, f, g, d, slope, Wolfe(c2=0.1, strong=True), trial)
-        if scatter:  # a step that seemed best must promise more than luck could give
-            length = max(point.length if point else 0.0, min(10 * scatter / -slope, length))
-        elif point is None:
-            return
-        else:
-            length = point.length
-        self.stepper.scale_to(steepest)
-        if recipe.rho is None:
-            self.top_rate = length * (1 - (recipe.beta or 0.0)) / steepest
-            self.rate = min(self.top_rate, _PLAIN_SHARE * length / steepest)
-        else:
-            self.rate = length * (_ADAM_SHARE if recipe.unbiased else (1 - recipe.rho) ** 0.5)
-
-    def end_in_noise(self) -> Stop:
-        """How a run on a random loss ends. One that has gained next to nothing may be stuck."""
-        fall = self.start_f - self.base_f
-        noise = f"`fun` varies by about {self.scatter:.1g} at one point"
-        if self._scaled_step_gains():
-            return Stop(
-                Cause.NOISY,
-                f"The steps gain too slowly to tell from the noise: {noise}. Yet x is no minimum. "
-                "Rescale the variables, or use `adam` or larger batches.",
-            )
-        clear = fall > max(_PLATEAU * abs(self.start_f), 10 * self.scatter)
-        if clear and self.idle >= _MOST_IDLE and not self.is_rugged and self.gtol is None:
-            return converged(f"No more gain can be told from the noise: {noise}.")
-        return Stop(
-            Cause.NOISY,
-            f"No gain can be told from the noise: {noise}. Either x is about as good as that "
-            "allows, or the run is stuck: try another start, larger batches or a `learning_rate`.",
-        )
-
-    def _scaled_step_gains(self) -> bool:
-        """Try a step in which each slope's variance over batches stands for its curvature."""
-        space, batches = self.space, self.source
-        x, f, g = batches.reviewed_x, batches.reviewed_f, batches.reviewed_g
-        spread = sum((sample - g) ** 2 for sample in batches.sample_gradients(x, WINDOW))
-        d = -g / (spread + (space.eps * space.max_abs(g)) ** 2 + space.tiny)
-        (slope,), clear = space.floats(space.dot(g, d)), 4 * self.scatter
-        for power in range(1, 9) if slope < 0 else ():
-            trial = project(space, x + d * (4**power * clear / -slope), self.lower, self.upper)
-            if not abs(gain := f - self._value(trial)) < clear:
-                return gain > 0
-        return False
 
     def forget(self) -> None:
         self.stepper.release()

@@ -19,7 +19,7 @@ Pieces = Iterator[tuple[Batch, int]]
 """Batches, each with the number of its rows."""
 Gatherer = Callable[[int, int], Array]
 
-# A loader's first batches show the form of the loss, and at least so many others make a panel.
+# A loader's first batches show the form of the loss, and at least so many others make a subset.
 _FIRST, _SPREAD = 3, 8
 
 
@@ -47,7 +47,7 @@ def _is_batch(item: Any, in_list: bool) -> bool:
 class Table:
     """Arrays, from which any rows can be gathered."""
 
-    largest_panel = inf
+    largest_subset = inf
 
     def __init__(self, parts: Iterable[Any]) -> None:
         self.parts: Batch = tuple(map(_by_rows, parts))
@@ -75,9 +75,9 @@ class Table:
         gatherers = [_gatherer(part, order) for part in self.parts]
         return lambda start, stop: tuple([gather(start, stop) for gather in gatherers])
 
-    def pieces(self, size: int, panel: int) -> Pieces:
-        """All the rows, or the first `panel`. JAX compiles for each size, so most are `size`."""
-        rows = panel or self.rows
+    def pieces(self, size: int, subset: int) -> Pieces:
+        """All the rows, or the first `subset`. JAX compiles for each size, so most are `size`."""
+        rows = subset or self.rows
         cuts = [*range(0, rows, size), rows]
         if rows % size == 1 and rows > 1:  # a loss may fail on a lone row
             cuts[-2] -= size // 2
@@ -109,7 +109,7 @@ class Loader:
         self.size = max(rows for _, rows in first)
         self._first = [batch for batch, rows in first if rows == self.size]
         self.sampled = self.size // 2 * 2 * len(self._first)
-        self.largest_panel = _SPREAD * self.size
+        self.largest_subset = _SPREAD * self.size
         self._rows = 0
         self._spread: list[tuple[Batch, int]] = []
 
@@ -141,15 +141,15 @@ class Loader:
         k, first = divmod(start, self.size // 2 * 2)
         return _copied(self._first[k], slice(first, first + stop - start), self.size)
 
-    def pieces(self, size: int, panel: int) -> Pieces:
-        """A whole pass, or batches that were kept, up to `panel` rows."""
-        if not panel:
+    def pieces(self, size: int, subset: int) -> Pieces:
+        """A whole pass, or batches that were kept, up to `subset` rows."""
+        if not subset:
             yield from self._open() if self._rows else self._survey()
         for batch, rows in self._spread:
-            if panel <= 0:
+            if subset <= 0:
                 return
             yield _copied(batch), rows
-            panel -= rows
+            subset -= rows
 
     def deal(self, size: int, position: int, shuffle: Callable[[int], np.ndarray]) -> Pieces:
         """As `Table.deal`. A loader's workers serve one pass, so another pass means a new start."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
-from math import nan
+from math import ceil, inf, nan
 from typing import Any
 
 from .. import checks
@@ -26,6 +26,7 @@ _LARGE = 2**20
 
 class WholeObjective:
     samples = False
+    """Whether each gradient is of a sample of the data."""
 
     def __init__(self, objective: Objective) -> None:
         self.evaluate = objective.borrow
@@ -108,26 +109,34 @@ class MiniBatches(Stateful):
     def steps_per_epoch(self) -> float:
         return self.rows / self.size()
 
-    def panel_for(self, rows: float) -> int:
-        """So many rows in whole batches, or 0 where such a panel cannot be had or saves little."""
-        possible = self._chunks is not None and rows <= self.data.largest_panel
+    def subset_for(self, rows: float) -> int:
+        """So many rows in whole batches, or 0 where such a subset cannot be had or saves little."""
+        possible = self._chunks is not None and rows <= self.data.largest_subset
         size = self.size()
         return max(int(rows) // size, 1) * size if possible and 2 * rows <= self.rows else 0
 
     @contextmanager
-    def on_panel(self, rows: int) -> Iterator[None]:
+    def on_subset(self, rows: int) -> Iterator[None]:
         """Have the objective take a fixed sample of so many rows, if any, for all the data."""
         if (chunks := self._chunks) is not None:
-            chunks.panel = rows
+            chunks.subset = rows
         try:
             yield
         finally:
             if chunks is not None:
-                chunks.panel = 0
+                chunks.subset = 0
 
     def passes(self) -> float:
         """The epochs so far, with the share of the present one that is done."""
         return self.epoch + (self.position and self.position / self.rows)
+
+    def epochs_in(self, steps: float) -> float:
+        """How far so many more steps will lead, from the beginning of the present epoch."""
+        if steps == inf:
+            return inf
+        size = self.size()
+        epochs, left = divmod(self.position // size + steps, ceil(self.rows / size))
+        return epochs + left * size / self.rows
 
     def evaluate(self, x: Array, spare: Array | None) -> tuple[Scalar, Array]:
         """As `Objective.borrow`, on the next batch."""
