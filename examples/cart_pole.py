@@ -29,8 +29,9 @@ def defects(x):
     table = x.reshape(-1, 5)
     _, angle, speed, spin, force = table.T
     sin, cos = np.sin(angle), np.cos(angle)
-    push = (force + BOB * sin * (LENGTH * spin**2 + GRAVITY * cos)) / (CART + BOB * sin**2)
-    rates = np.column_stack([speed, spin, push, -(push * cos + GRAVITY * sin) / LENGTH])
+    acceleration = (force + BOB * sin * (LENGTH * spin**2 + GRAVITY * cos)) / (CART + BOB * sin**2)
+    angular_acceleration = -(acceleration * cos + GRAVITY * sin) / LENGTH
+    rates = np.column_stack([speed, spin, acceleration, angular_acceleration])
     return (np.diff(table[:, :4], axis=0) - step * (rates[1:] + rates[:-1]) / 2).ravel()
 
 
@@ -46,6 +47,7 @@ upper = np.tile([TRACK, np.inf, np.inf, np.inf, STRONGEST], (args.times, 1))
 lower = -upper
 lower[[0, -1], :4] = upper[[0, -1], :4] = first[:4], last[:4]
 
+# The four defects of a step depend on the five variables at each of its ends.
 neighbours = eye_array(args.times - 1, args.times) + eye_array(args.times - 1, args.times, k=1)
 pattern = kron(neighbours, np.ones((4, 5)))
 result = minimize(

@@ -58,16 +58,16 @@ def main():
         )
         client = stack.enter_context(Client(cluster))
         shards = client.map(load_shard, range(args.shards), rows=args.rows)
-        result = minimize(total_loss, np.zeros(FEATURES), (client, shards), lbfgsb, jac=True)
+        x0 = np.zeros(FEATURES)
+        result = minimize(total_loss, x0, args=(client, shards), jac=True, method=lbfgsb)
 
     rows = args.shards * args.rows
     error = abs(result.x - TRUE_WEIGHTS).max()
     print(result.message)
     print(f"{rows:,} rows in {args.shards} shards, {result.nfev} passes over them")
-    print(f"Data left on the workers: {rows * (FEATURES + 1) * 8 / 1e6:.0f} MB")
-    print(
-        f"Weights and gradients moved: {result.nfev * args.shards * 2 * FEATURES * 8 / 1e3:.0f} kB"
-    )
+    kept, moved = 8 * rows * (FEATURES + 1), 8 * result.nfev * args.shards * 2 * FEATURES  # bytes
+    print(f"Data left on the workers: {kept / 1e6:.0f} MB")
+    print(f"Weights and gradients moved: {moved / 1e3:.0f} kB")
     print(f"Largest error of a weight: {error:.4f}")
     return 0 if result.success and error < 20 / rows**0.5 else 1
 

@@ -57,7 +57,7 @@ class Objective:
         down, right = differences(u)
         length = xp.sqrt(down * down + right * right + SMOOTHING**2)
         self.u, self.down, self.right = u, down / length, right / length
-        self.stiffness = WEIGHT / length
+        self.diffusivity = WEIGHT / length
         error = u - noisy
         value = xp.vdot(error, error) / 2 + WEIGHT * length.sum()
         return value, error - WEIGHT * divergence(self.down, self.right)
@@ -69,7 +69,7 @@ class Objective:
         along = self.down * down + self.right * right
         down -= self.down * along
         right -= self.right * along
-        return p - divergence(self.stiffness * down, self.stiffness * right)
+        return p - divergence(self.diffusivity * down, self.diffusivity * right)
 
 
 def decibels(image):

@@ -16,8 +16,8 @@ from minimize_ext import adam, lbfgsb, minimize
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("--xp", default="numpy", help="the array library")
 parser.add_argument("--dtype", default="float64")
-options = parser.parse_args()
-xp = importlib.import_module(options.xp)
+args = parser.parse_args()
+xp = importlib.import_module(args.xp)
 
 pixels, labels = load_digits(return_X_y=True)
 pixels = pixels / 16
@@ -42,9 +42,9 @@ def loss(parameters, X, Y):
     return value, gradient
 
 
-X = xp.asarray(pixels, dtype=options.dtype)
-Y = xp.asarray(np.eye(10)[labels], dtype=options.dtype)
-x0 = xp.zeros((features + 1) * 10, dtype=options.dtype)
+X = xp.asarray(pixels, dtype=args.dtype)
+Y = xp.asarray(np.eye(10)[labels], dtype=args.dtype)
+x0 = xp.zeros((features + 1) * 10, dtype=args.dtype)
 
 reference = LogisticRegression(tol=1e-10, max_iter=10_000).fit(pixels, labels)
 expected = xp.asarray(np.vstack([reference.coef_.T, reference.intercept_]).ravel(), dtype=X.dtype)

@@ -1,4 +1,4 @@
-"""Fits a fluorescence decay to every pixel of an image stack, all in one call."""
+"""Fit a fluorescence decay to every pixel of an image stack, all in one call."""
 
 import argparse
 import importlib

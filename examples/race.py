@@ -1,4 +1,4 @@
-"""Races the methods on the test problems, and draws their paths and their convergence.
+"""Race the methods on the test problems, and draw their paths and their convergence.
 
 Writes race_NAME.png for each problem.
 """
@@ -12,6 +12,7 @@ import minimize_ext
 from minimize_ext import plot, problems
 
 METHODS = ("newton", "bfgs", "nelder_mead", "momentum", "adam")
+# Each problem, with its start and the region to draw.
 PROBLEMS = {
     "Ellipse": (problems.ellipse, (-4, 1), [(-4.5, 1.5), (-1.2, 1.2)]),
     "Rosenbrock": (problems.rosenbrock, (-1.2, 1), [(-1.6, 1.5), (-0.5, 1.6)]),

@@ -38,7 +38,7 @@ scores, states = [], []
 
 def validate(intermediate_result):
     """After each epoch, score the held-out digits. Stop after three epochs with no gain."""
-    if intermediate_result.epochs == len(scores):
+    if intermediate_result.epochs == len(scores):  # it is called after every batch
         return
     with torch.no_grad():
         guesses = model.eval()(images[held_out]).argmax(dim=1)

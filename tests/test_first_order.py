@@ -229,8 +229,12 @@ def test_a_limit_in_the_middle_of_differences(maxfev):
     assert result.fun == QUADRATIC.fun(result.x)
 
 
-def test_unbounded_at_a_given_rate():
-    result = sgd(lambda x: (-x @ x, -2 * x), [1, 0.5], jac=True, learning_rate=0.1)
+@pytest.mark.parametrize("cliff", [np.inf, 2])
+def test_unbounded_at_a_given_rate(cliff):
+    def fun(x):
+        return -x @ x if x[0] < cliff else -np.inf, -2 * x
+
+    result = sgd(fun, [1, 0.5], jac=True, learning_rate=0.1)
     assert not result.success
     assert "unbounded" in result.message
 
@@ -458,6 +462,12 @@ def test_noise_leaves_a_saddle(method, options):
         assert_allclose(abs(result.x), [0, 1], atol=1e-5)
     assert_array_equal(results[0].x, results[1].x)
     assert (results[0].x != results[2].x).any()
+
+
+def test_a_schedule_of_noise_is_followed():
+    options = {"jac": True, "learning_rate": 1.0, "gtol": 0, "maxiter": 4}
+    result = sgd(lambda x: (x.sum(), np.ones(4000)), np.zeros(4000), noise=float, **options)
+    assert result.x.std() == pytest.approx((1 + 4 + 9) ** 0.5, rel=0.05)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """`data` as a source of ready batches, and a loss that is random."""
 
+from itertools import islice
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -71,6 +73,20 @@ def test_a_loader_in_a_fixed_order_resumes_bit_for_bit(rate):
         assert_array_equal(adam(mean, START, resume=first, **options).x, whole.x)
 
 
+def test_a_loader_whose_later_passes_are_shorter():
+    class Shrinking(Loader):
+        later = 20
+
+        def __iter__(self):
+            return islice(super().__iter__(), self.later if self.passes > 2 else None)
+
+    result = sgd(mean, START, jac=True, data=Shrinking(), learning_rate=0.05, epochs=3)
+    assert result.nit == 3 * 51
+    Shrinking.later = 0
+    with pytest.raises(ValueError, match="iterated over again"):
+        sgd(mean, START, jac=True, data=Shrinking(), learning_rate=0.05, epochs=3)
+
+
 def test_unusable_loaders_are_named():
     with pytest.raises(TypeError, match="only once"):
         adam(mean, START, jac=True, data=iter(Loader()))
@@ -92,6 +108,11 @@ def test_a_random_loss_ends_at_its_noise(method, batch_size):
     assert result.success and "noise" in result.message and result.epochs < 1000
     noise = np.std([fun(BEST, X, Y)[0] for _ in range(50)])
     assert mean(result.x, X, Y)[0] - mean(BEST, X, Y)[0] < noise / 4
+
+
+def test_arrays_for_a_fun_that_insists_on_one_size_get_advice():
+    with pytest.raises(ValueError, match="list of batches"):
+        adam(lambda w, X, y: mean(w, X.reshape(32, 3), y), START, jac=True, data=(X, Y))
 
 
 def test_a_random_loss_that_never_fell_is_no_success():

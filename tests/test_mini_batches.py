@@ -182,6 +182,34 @@ def test_self_tuning_recovers_from_steps_that_overflow(backend):
     assert_allclose(host(result.x), TRUTH / 2, atol=0.3)
 
 
+@pytest.mark.parametrize("units", [1e-25, 1e25])
+def test_gradients_whose_squares_would_leave_the_range_of_float32(units):
+    def fun(w, X, y):
+        return tuple(np.float32(units) * part for part in loss(w, X, y))
+
+    result = fit(adam, np.float32(START), fun, (np.float32(X), np.float32(Y)), epochs=6)
+    assert loss(result.x, X, Y)[0] < 1.02 * loss(BEST, X, Y)[0]
+
+
+@pytest.mark.parametrize(("y", "batch_size"), [(Y, ROWS), (0 * Y, 20)], ids=["one batch", "level"])
+def test_a_run_that_batches_cannot_help_converges_without_them(y, batch_size):
+    result = fit(data=(X, y), batch_size=batch_size)
+    assert result.success and result.nit == result.epochs
+    assert_allclose(result.x, np.linalg.lstsq(X, y)[0], atol=1e-5)
+
+
+@each_rule
+def test_a_start_at_the_answer_soon_leaves_the_batches(method):
+    result = fit(method, BEST)
+    assert result.success and result.epochs <= 5
+
+
+@each_mode
+def test_a_start_that_is_not_finite_is_named(mode):
+    result = fit(fun=lambda w, X, y: (1.0, w + np.nan), **mode)
+    assert "not finite at the start" in result.message
+
+
 def test_waits_for_the_device(device):
     data = device.array(X), device.array(Y)
     with count_transfers(device) as sizes:
@@ -193,7 +221,7 @@ def test_kinds_of_data(tmp_path):
     np.save(tmp_path / "X.npy", X)
     expected = fit(epochs=2).x
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
-    for features in (mapped, np.asfortranarray(X), scipy.sparse.csr_array(X)):
+    for features in (mapped, X.tolist(), np.asfortranarray(X), scipy.sparse.csr_array(X)):
         assert_allclose(fit(data=[features, Y], epochs=2).x, expected, rtol=1e-9)
     table = np.column_stack([X, Y])
     alone = fit(fun=lambda w, rows: loss(w, rows[:, :4], rows[:, 4]), data=table, epochs=2)

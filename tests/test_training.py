@@ -87,6 +87,11 @@ def test_a_bad_gradient_at_the_start_is_not_blamed_on_the_rate():
     assert "not finite at the start" in result.message
 
 
+def test_a_value_that_is_not_finite_at_the_start_is_named():
+    result = adam(lambda w, X: (X @ w).log().mean(), torch.zeros(64), data=(DATA[0],))
+    assert "not finite at the start" in result.message
+
+
 def test_an_interrupted_module_holds_the_last_iterate():
     model, seen = network(1), []
 
