@@ -23,8 +23,8 @@ _FACTOR = 2.0
 # epoch would get this share as far as one step on all the data.
 _LEAST_GAIN, _LEAST_REACH = 1e-9, 0.1
 # On a rugged loss, short rounds would lower the rate for a gain that does not last. So they take so
-# many steps, or this share of the run so far, and a gap of this share of f counts as none.
-_RUGGED_STEPS, _RUGGED_SHARE, _RUGGED_GAP = 48, 0.125, 0.05
+# many steps, or this share of the run so far.
+_RUGGED_STEPS, _RUGGED_SHARE = 48, 0.125
 # There, a plain step's gradient is clipped at this many times its mean length over so many steps.
 _CLIP, _CLIP_MEMORY = 2.0, 20
 # A subset has at least so many batches and rows, and this share of those of a round.
@@ -35,7 +35,8 @@ _CLEAR_LOSS = 0.1
 # and is raised only where they lie within this share of it.
 _WIDE_GAP, _NARROW_GAP = 2.0, 0.05
 # A round is undone if this share of the variables stop affecting f, as when ReLU units die; and
-# more may, by this many times the share of f that it gained. This share lowers the rate.
+# more may, by this many times the share of f that it gained. This share lowers the rate, without
+# which deep networks end a quarter higher.
 _KILLED, _KILLED_PER_GAIN, _WEAKENED = 0.25, 1.6, 0.15
 # Deep ReLU networks start on a plateau, which a lower rate only leaves later. So where some slopes
 # are zero, the rate is held for so many epochs while f is within this share of its first value.
@@ -45,6 +46,8 @@ _PATIENCE, PLATEAU = 20, 0.02
 _IDLE_SHARE, _IDLE_FACTOR, MOST_IDLE = 0.5, 1.3, 4
 # The rounding error of float32. Values that are coarser than that are treated as random.
 _SINGLE = 2.0**-23
+# The noise falls with f, so its variance is a moving average over only a few rounds.
+_SCATTER_DECAY = 0.7
 
 
 def blend(op: Space, mean: Array, x: Array, share: Scalar) -> None:
@@ -52,15 +55,14 @@ def blend(op: Space, mean: Array, x: Array, share: Scalar) -> None:
 
 
 class Round(Enum):
-    """How the mean of a round compares with the base. The last three are undone."""
+    """How the mean of a round compares with the base. The last two are undone."""
 
     GAINED = "lower"
     LEVEL = "on the plateau of the start"
     UNCLEAR = "within the scatter"
     SLIPPED = "a little higher, but only on a subset"
     WORSE = "higher"
-    WILD = "above the start, or not finite"
-    DEADLY = "many variables have stopped affecting f"
+    WILD = "above the start or not finite, or many variables have stopped affecting f"
 
 
 class Reading(NamedTuple):
@@ -88,8 +90,6 @@ class AveragedRounds(Unchecked):
     rate: float = stored("rate", 0.0)
     top_rate: float = stored("top_rate", 0.0)
     """The highest rate at which a round, or a single step, has gained."""
-    safe_rate: float = stored("safe_rate", inf)
-    """Well below the last that killed variables. It recovers while none die."""
     round_length: int = stored("round_length", WINDOW)
     began: int = stored("began", 0)
     """The steps before this round."""
@@ -110,6 +110,7 @@ class AveragedRounds(Unchecked):
     usual_length: Scalar | None = stored("usual_length")
     """That of a batch's gradient, where those are clipped."""
     _clipping: Any = 1.0
+    """What that multiplies the present one by."""
     in_noise: bool = stored("in_noise", False)
     """Whether a gain on all the data has been lost in the scatter."""
     idle: int = stored("idle_rounds", 0)
@@ -193,7 +194,8 @@ class AveragedRounds(Unchecked):
             change = max(change, precision * abs(at.f) / 4)
         elif not (old or change > self.objective.noise(at.f)):
             return old
-        return (0.7 * (old or change) ** 2 + 0.3 * change**2) ** 0.5 if isfinite(change) else old
+        variance = _SCATTER_DECAY * (old or change) ** 2 + (1 - _SCATTER_DECAY) * change**2
+        return variance**0.5 if isfinite(change) else old
 
     def _read_base(self) -> Reading:
         base = self._read(self.base_x)
@@ -206,7 +208,7 @@ class AveragedRounds(Unchecked):
         self.base_f, self.base_live, self.scatter, self.is_stale = base.f, base.live, scatter, False
         if not self.rate:
             self.exhausted = True
-            self._revise_subset(False)
+            self._revise_subset(in_doubt=False)
         return base
 
     def _find_rate(self, base: Reading, scatter: float) -> None:
@@ -233,14 +235,13 @@ class AveragedRounds(Unchecked):
             gap = self._value(self.proposal) - mean.f
 
         self.scatter, self.is_rugged, kept = scatter, is_rugged, None
-        if mean is None or finding in (Round.WORSE, Round.WILD, Round.DEADLY):
+        if mean is None or finding in (Round.WORSE, Round.WILD):
             self._undo_round(finding, mean)
         else:
             self._keep_round(finding, kept := mean, gap)
         least = space.eps if scatter else _LEAST_REACH / self.source.steps_per_epoch()
         self.exhausted |= self.rate < max(least * self.top_rate, space.tiny)
-        in_doubt = finding in (Round.UNCLEAR, Round.SLIPPED)
-        self._revise_subset(in_doubt or (finding is Round.WORSE and self.source.epoch > 0))
+        self._revise_subset(in_doubt=finding in (Round.UNCLEAR, Round.SLIPPED))
         return kept
 
     def _judge(self, mean: Reading | None, scatter: float, is_rugged: bool) -> Round:
@@ -249,7 +250,7 @@ class AveragedRounds(Unchecked):
         f, start_f = self.base_f, self.start_f
         gain, fall = f - mean.f, max(start_f - f, 0.0)
         if (self._died(mean) - _KILLED) * abs(f) > _KILLED_PER_GAIN * max(gain, 0.0):
-            return Round.DEADLY
+            return Round.WILD
         is_level = max(abs(start_f - mean.f), fall) < PLATEAU * abs(start_f)
         may_wait = (is_rugged or mean.live < self.space.n) and self.source.epoch < _PATIENCE
         if is_level and may_wait and not self._is_steep(mean):
@@ -282,20 +283,12 @@ class AveragedRounds(Unchecked):
         if finding is Round.GAINED:
             self.top_rate, self.idle = max(self.top_rate, self.rate), 0
             self.exhausted = not self.scatter and gain <= _LEAST_GAIN * (self.start_f - mean.f)
-            noise, died = 2 * self.scatter, self._died(mean)
-            if self.is_rugged:
-                gap -= _RUGGED_GAP * abs(mean.f)
-            if mean.slope > noise or not gap <= _WIDE_GAP * gain + noise or died > _WEAKENED:
-                self.rate /= _FACTOR  # the round overshot, or its mean is mostly noise
-            elif self._is_steep(mean) and gap <= _NARROW_GAP * gain:
-                if died <= 0 and self.safe_rate <= self.rate:
-                    self.safe_rate = self.rate * _FACTOR**0.5
-                self._raise_rate(_FACTOR)
+            self.rate *= self._factor_after_gain(mean, gain, gap)
         elif finding is Round.SLIPPED:
             self.rate /= _FACTOR
         elif finding is Round.UNCLEAR and not self.subset:
             if self.is_rugged and mean.slope < 0:  # which is the less noisy witness
-                self._raise_rate(_IDLE_FACTOR)
+                self.rate *= _IDLE_FACTOR
             else:
                 self.rate /= _IDLE_FACTOR
             self.idle, self.in_noise, to_beat = self.idle + 1, True, self.base_f
@@ -303,28 +296,29 @@ class AveragedRounds(Unchecked):
         self.base_x, self.base_f, self.base_live = mean.x, to_beat, mean.live
         self.round_length = min(2 * self.round_length, max(self.source.rows, _RUGGED_STEPS))
 
-    def _raise_rate(self, factor: float) -> None:
-        self.rate = min(self.rate * factor, max(self.rate, self.safe_rate))
+    def _factor_after_gain(self, mean: Reading, gain: float, gap: float) -> float:
+        noise = 2 * self.scatter
+        overshot, is_noisy = mean.slope > noise, not gap <= _WIDE_GAP * gain + noise
+        if overshot or is_noisy or self._died(mean) > _WEAKENED:
+            return 1 / _FACTOR
+        return _FACTOR if self._is_steep(mean) and gap <= _NARROW_GAP * gain else 1.0
 
     def _revise_subset(self, in_doubt: bool) -> None:
         """A subset grows with the rounds, and with doubt. Only all the data can end the rounds."""
-        if self.subset:
-            batches = self.source
-            rows = min(self.round_length * batches.size(), batches.rows) * _SUBSET_SHARE
-            rows = min(rows, batches.data.largest_subset)
-            # A new subset has to read the base again, so it must be twice the size to be worth it.
-            rows = (
-                max(rows, 2 * self.subset) if in_doubt or rows >= 2 * self.subset else self.subset
-            )
-            if (subset := 0 if self.exhausted else batches.subset_for(rows)) != self.subset:
-                self.subset, self.exhausted, self.is_stale = subset, False, True
+        if not self.subset:
+            return
+        batches = self.source
+        rows = min(self.round_length * batches.size(), batches.rows) * _SUBSET_SHARE
+        rows = min(rows, batches.data.largest_subset)
+        # A new subset has to read the base again, so it must be twice the size to be worth it.
+        rows = max(rows, 2 * self.subset) if in_doubt or rows >= 2 * self.subset else self.subset
+        if (subset := 0 if self.exhausted else batches.subset_for(rows)) != self.subset:
+            self.subset, self.exhausted, self.is_stale = subset, False, True
 
     def _undo_round(self, finding: Round, mean: Reading | None) -> None:
-        if finding is Round.DEADLY:
-            self.safe_rate = min(self.safe_rate, self.rate / _FACTOR**1.5)
-        elif self.scatter:
+        if self.scatter:
             self.is_stale = True  # the value to beat may have been a lucky one
-        elif mean is not None:
+        elif mean is not None:  # as from a start at the answer
             self.exhausted = abs(mean.f - self.base_f) <= self.objective.noise(self.base_f)
         self.proposal = self.origin = self.base_x
         self.mean, self.diverged = self.space.copy(self.base_x), False
