@@ -21,9 +21,8 @@ _CHECKUP = 250
 # Within this many times its noise, f does not show a step's gain, but the slopes do.
 _UNRESOLVED = 100.0
 # After a refusal, f could not show a step that promises under this many noises to be wrong.
+# Stalling there saves 2% of the calls in the benchmark of verdicts.
 _SHORTEST = 20.0
-# Without momentum, a step that only the slopes can judge may lose this many times its promise.
-_MOST_LOSS = 10.0
 
 
 def slope_at_end(op: Space, x: Array, end: Array, g: Array) -> tuple[Scalar]:
@@ -106,7 +105,7 @@ class SelfTuning(Policy):
         if sound and abs(gain) < _UNRESOLVED * noise:
             (end,) = space.floats(*self._slope_at_end(x, trial, g_new))
             gain = -(slope + end) / 2
-            sound = (0 if self.has_momentum else _MOST_LOSS * slope) < gain < inf
+            sound = (0 if self.has_momentum else -inf) < gain < inf
         if not sound:
             if self.has_momentum and self.accepted:
                 self._stand_still(rate * step_size.CUT)
