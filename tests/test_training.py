@@ -1,10 +1,12 @@
 """Networks on mini-batches with no learning rate, and PyTorch's less usual operations."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from cases import each_method
 from numpy.testing import assert_allclose
-from sklearn.datasets import load_digits, load_wine
+from sklearn.datasets import load_diabetes, load_digits, load_wine
 
 from minimize_ext import adam, lbfgsb, sgd
 
@@ -47,6 +49,20 @@ def test_a_dead_network_is_no_success(method):
     assert not result.success and "ReLU" in result.message
 
 
+@pytest.mark.parametrize("widths", [[8], [8, 8]], ids=str)
+@pytest.mark.parametrize(("method", "key"), [(adam, "data"), (adam, "args"), (lbfgsb, "args")])
+def test_a_saturated_network_is_no_success(method, key, widths):
+    data = tuple(
+        torch.tensor(part).float() for part in load_diabetes(return_X_y=True, scaled=False)
+    )
+    torch.manual_seed(0)
+    hidden = [part for a, b in pairwise([10, *widths]) for part in (nn.Linear(a, b), nn.Tanh())]
+    model = nn.Sequential(*hidden, nn.Linear(8, 1))
+    result = method(lambda m, x, y: (m(x)[:, 0] - y).square().mean(), model, **{key: data})
+    assert result.fun > 0.99 * data[1].var()  # it predicts a constant
+    assert not result.success and "saturated" in result.message
+
+
 def test_reviews_cost_a_small_share_of_the_training():
     rows = []
     adam(lambda *a: rows.append(len(a[1])) or loss(*a), network(1), data=DATA, epochs=5)
@@ -68,6 +84,11 @@ def test_half_precision_trains_with_no_rate():
 def test_a_bad_gradient_at_the_start_is_not_blamed_on_the_rate():
     options = {"data": (DATA[0],), "learning_rate": 0.1}
     result = adam(lambda w, X: (X @ w).abs().sqrt().mean(), torch.zeros(64), **options)
+    assert "not finite at the start" in result.message
+
+
+def test_a_value_that_is_not_finite_at_the_start_is_named():
+    result = adam(lambda w, X: (X @ w).log().mean(), torch.zeros(64), data=(DATA[0],))
     assert "not finite at the start" in result.message
 
 
