@@ -333,3 +333,34 @@ def test_data_that_dwarf_the_model_are_fitted(jac):
     result = minimize_batch(decay_residuals, np.ones((3, 3)), (), "gauss_newton", jac, data=y)
     assert result.success.all(), result.message
     assert (result.fun < 1e-12 * sizes[:, 0] ** 2).all()
+
+
+def peak_residuals(x):
+    with np.errstate(all="ignore"):
+        model = x[:, :1] * np.exp(-(((T - x[:, 1:2]) / x[:, 2:]) ** 2))
+    return model - 3 * np.exp(-(((T - 2) / 0.3) ** 2))
+
+
+def test_a_start_at_which_the_model_vanishes_is_no_success():
+    result = minimize_batch(peak_residuals, [[1, 10, 0.1], [1, 2.2, 0.5]], (), "gauss_newton", "cs")
+    assert_array_equal(result.success, [False, True])
+    fixed = minimize_batch(peak_residuals, [[1, 1, 1]], (), "gauss_newton", "cs", [(1, 1)])
+    assert fixed.success.all()
+
+
+def test_verifications_that_lead_nowhere_come_to_an_end():
+    # Far from the peak, each estimate of the noise calls for another.
+    x0, options = [[1, 100, 0.1], [1, 2.2, 0.5]], {"maxfev": 20_000}
+    result = minimize_batch(peak_residuals, x0, method="gauss_newton", options=options)
+    assert result.nfev.max() < 10_000
+    assert_array_equal(result.success, result.fun < 1e-12)
+    assert result.success[1]
+
+
+def test_a_fit_shows_the_variables_on_a_bound():
+    x0, y = decays(20)
+    assert not minimize_batch(decay_residuals, x0, method="gauss_newton", data=y).at_bound.any()
+    bounds = [(0, 2), (None, None), (0, 0)]
+    result = minimize_batch(decay_residuals, x0, (), "gauss_newton", bounds=bounds, data=y)
+    assert_array_equal(result.at_bound, result.x == [2, np.nan, 0])
+    assert 0 < result.at_bound[:, 0].sum() < 20

@@ -5,7 +5,7 @@ from math import inf
 from .._parts.arrays import Array
 from .._parts.arrays.columns import Columns
 from .._parts.batch.per_problem import PerProblem
-from .._parts.report import Report
+from .._parts.report import Lead, Report
 from .._parts.stop import Cause
 from .._parts.tolerances import Tolerances, gradient_norm
 from .._solvers.batch.solver import BatchSolver
@@ -20,6 +20,9 @@ CODES = {cause: code for code, cause in enumerate(Cause, IN_DOUBT + 1)}
 _MATRIX_UP_TO = 32
 # A batch keeps no secant pairs, which would show a valley, so it can always afford so many probes.
 _LEAST_PROBES = 16.0
+# So many verifications with no iteration between them are going round in circles, as when two
+# estimates of the noise each call for the other. No limit on iterations would end that.
+_MOST_IN_PLACE = 20
 
 
 class BatchMonitor(Monitor, PerProblem):
@@ -37,13 +40,15 @@ class BatchMonitor(Monitor, PerProblem):
 class BatchTermination(PerProblem):
     """A solver, and how each of its problems stands."""
 
-    per_problem = ("solver", "monitor", "standing", "nit")
+    per_problem = ("solver", "monitor", "standing", "nit", "verified_at", "in_place")
 
     def __init__(self, solver: BatchSolver, tolerances: Tolerances) -> None:
         self.solver, self.tolerances, self.op = solver, tolerances, solver.op
         self.monitor = BatchMonitor(solver, tolerances)
         self.nit = self.standing = self.op.counters(solver.objective.size)
         """`standing` is `RUNNING`, `IN_DOUBT` or one of `CODES`."""
+        self.verified_at = self.in_place = self.nit
+        """The iteration of the last verification, and how many that iteration has had."""
 
     @property
     def succeeded(self) -> Array:
@@ -69,8 +74,7 @@ class BatchTermination(PerProblem):
     def watch(self, report: Report) -> None:
         op, solver, monitor = self.op, self.solver, self.monitor
         self.nit = self.nit + op.ones_where(report.moved)
-        if report.x is None:
-            return
+        assert report.x is not None
         monitor.watch(report, solver.x, solver.f, solver.objective.noise(solver.f))
         self.stop(monitor.unbounded, Cause.UNBOUNDED)
         if not solver.pace.may_move:
@@ -98,29 +102,40 @@ class BatchTermination(PerProblem):
         gave, lead, accuracy = verification.gave, verification.lead, site.accuracy
 
         converged, moved = gave(Verdict.CONVERGED), lead.f < f
+        self.stop(converged & ~moved & (self.nit == 0) & solver.is_insensitive(), Cause.STALLED)
         for failure, (cause, _) in FAILURES.items():
             self.stop(gave(failure), cause)
         if op.any(unproven := gave(Verdict.UNPROVEN)):
             monitor.restarted(unproven, accuracy)
             solver.restart(unproven, monitor.futile)
         if op.any(going := moved | gave(Verdict.REMEASURED)):
-            derivatives = []
-            if solver.g is not None:
-                lead.f, *derivatives = solver.objective.evaluate(lead.x, going)
-                finite = self._is_finite(lead.f, derivatives[0])
-                self.stop(going & ~finite & monitor.has_arrived(f, lead.f), Cause.CONVERGED)
-                self.stop(going & ~finite, Cause.STALLED)
-                going = going & finite
-            lead.overlooked = monitor.has_overlooked(f - lead.f)
-            solver.follow(going, lead, derivatives)
-            self.nit = self.nit + op.ones_where(going & moved & ~converged)
+            self.nit = self.nit + op.ones_where(self._follow(lead, going) & moved & ~converged)
         self.stop(converged, Cause.CONVERGED)
         monitor.go_on(solver.x, solver.f, f - solver.f, accuracy.span)
         self.stop(monitor.unbounded, Cause.UNBOUNDED)
         self._check_gradient()
-        self.standing = op.where(
-            (self.standing == IN_DOUBT) & ~monitor.doubtful, RUNNING, self.standing
-        )
+        self._stop_circling()
+        resumed = (self.standing == IN_DOUBT) & ~monitor.doubtful
+        self.standing = op.where(resumed, RUNNING, self.standing)
+
+    def _follow(self, lead: Lead, going: Array) -> Array:
+        """Move the problems in `going` to `lead`, and say which could: their gradient is finite."""
+        solver, monitor, f = self.solver, self.monitor, self.solver.f
+        derivatives = []
+        if solver.g is not None:
+            lead.f, *derivatives = solver.objective.evaluate(lead.x, going)
+            finite = self._is_finite(lead.f, derivatives[0])
+            self.stop(going & ~finite & monitor.has_arrived(f, lead.f), Cause.CONVERGED)
+            self.stop(going & ~finite, Cause.STALLED)
+            going = going & finite
+        lead.overlooked = monitor.has_overlooked(f - lead.f)
+        solver.follow(going, lead, derivatives)
+        return going
+
+    def _stop_circling(self) -> None:
+        self.in_place = self.op.where(self.nit == self.verified_at, self.in_place + 1, 1)
+        self.verified_at = self.nit
+        self.stop(self.in_place >= _MOST_IN_PLACE, Cause.STALLED)
 
     def _is_finite(self, f: Array, g: Array) -> Array:
         return abs(f if g is None else f + self.op.max_abs(g)) < inf

@@ -75,6 +75,13 @@ class BatchGaussNewton(BatchSolver):
         flattest = op.where(self.f > self.objective.noise(self.f), flattest, 0.0)
         return Model(step, -0.5 * op.dot(self.g, step), norms * norms, flattest)
 
+    def is_insensitive(self) -> Array | bool:
+        op, box = self.op, self.objective.box
+        if self.objective.derivatives is None:
+            return False
+        flat = (op.max_abs(self._diagonal(self.gram)) == 0) & (self.f > 0)
+        return flat if box is None else flat & op.xp.any(box.lower < box.upper, axis=0)
+
     def step(self) -> Report:
         op, x, f, trial = self.op, self.x, self.f, self.trial
         f_new, g, gram = self.objective.evaluate(trial, ceiling=f)
@@ -162,8 +169,10 @@ class BatchGaussNewton(BatchSolver):
         return self.op.xp.reshape(matrices, (n * n, -1))[:: n + 1, :]
 
     def fields(self) -> dict[str, Array]:
-        plain = self.loss is None
-        return super().fields() | ({"covariance": self._covariance()} if plain else {})
+        x, box, xp = self.x, self.objective.box, self.op.xp
+        at_bound = xp.zeros_like(x, dtype=xp.bool) if box is None else (x == box[0]) | (x == box[1])
+        fields = super().fields() | {"at_bound": at_bound}
+        return fields | {"covariance": self._covariance()} if self.loss is None else fields
 
     def _covariance(self) -> Array:
         """The inverse of J'J times the residuals' variance. A variable held on a bound has none."""

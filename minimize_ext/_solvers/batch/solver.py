@@ -102,6 +102,10 @@ class BatchSolver(PerProblem):
     def model(self) -> Model | None:
         return None
 
+    def is_insensitive(self) -> Array | bool:
+        """Whether differences show no effect of any variable, so that a start proves nothing."""
+        return False
+
     def restart(self, mask: Array, turns: Array) -> None:
         raise NotImplementedError
 
