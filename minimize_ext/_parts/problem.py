@@ -67,7 +67,10 @@ class Objective(Protocol):
         """f at each row, if the limits allow them all. None is offered as the best seen."""
 
     def spend(self, x: Array) -> float:
-        """f at a point that the caller gives away, and that is not offered as the best seen."""
+        """f at a point that the caller gives away, and that is not offered as the best seen.
+
+        It is for a `fun` that returns no gradient.
+        """
 
     def gradient(self, x: Array, f: float) -> Array:
         """The gradient at `x`, where the value is known to be `f`."""
@@ -92,9 +95,6 @@ class Objective(Protocol):
         self, first: tuple[Any, ...], x: Array, spare: Array | None
     ) -> tuple[Scalar, Array]:
         """As `borrow`, with these in place of the data."""
-
-    def borrow_value(self, x: Array) -> Scalar:
-        """As `borrow`, for the value alone."""
 
     def borrow_gradient(self, x: Array, spare: Array | None = None) -> Array:
         """As `borrow`, for the gradient alone."""

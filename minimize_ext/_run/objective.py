@@ -21,14 +21,11 @@ from .._parts.measure.scales import DEVIATIONS, ROUNDINGS, Scales
 from .._parts.problem import Combine, Outputs
 from .._parts.state import UNSET, Stateful, stored
 from .._parts.stop import Cause, Stop
-from .returns import as_own_array, as_real, as_vector, rounding_of, split_pair
+from .returns import as_own_array, as_real, as_single, as_vector, rounding_of, split_pair
 from .sweep import Mapper, WithArgs, chunks, moved_points, moved_rows, sweep_some
 
 _ROWS = "With vectorized=True the points are the rows of x."
-
-
-class NotScalarError(ValueError, TypeError):
-    """SciPy's COBYQA raises the second of these, and its other methods the first."""
+_SQUARES = "To minimise a sum of squares, use `gauss_newton`."
 
 
 def _at_one_row(fun: Callable[..., Any], x: Array, *args: Any) -> Any:
@@ -106,11 +103,30 @@ class CountedObjective(Stateful):
     def _make_differences(self) -> Differences:
         return Differences(self.scales, self.difference_options)
 
+    # Limits
+
     def limit(self, maxfev: float, deadline: float) -> None:
         self.maxfev, self.deadline = maxfev, deadline
 
-    def coarsen(self, precision: float) -> None:
-        self.precision = max(self.space.eps, precision)
+    def reserve(self, calls: int) -> None:
+        if self.nfev + calls > self.maxfev:
+            raise Stop(Cause.EVALUATIONS)
+        if self.nfev and monotonic() > self.deadline:
+            raise Stop(Cause.TIME)
+
+    def count_call(self) -> None:
+        self.reserve(1)
+        self.nfev += 1
+
+    def _call_fun(self, x: Array) -> Any:
+        if self.nfev >= self.maxfev or self.deadline < inf:
+            self.reserve(1)
+        self.nfev += 1
+        if self.args:
+            return self.call(self._at_point, x, *self.args)
+        return self.call(self._at_point, x)
+
+    # One point
 
     def value(self, x: Array) -> float:
         if self.jac is True:  # keep the gradient, which is likely to be asked for next
@@ -118,9 +134,7 @@ class CountedObjective(Stateful):
             f, g = self.value_and_gradient(x)
             self._joint = x, g
             return f
-        f = self.borrow_value(x)  # type: ignore[assignment]
-        if type(f) is not float:
-            (f,) = self.space.floats(f)
+        f = self.spend(self._copy(x))
         if f < self.best_f:
             self.remember(x, f, None)
         if self.after_value is not None:
@@ -166,7 +180,7 @@ class CountedObjective(Stateful):
         f: Scalar
         jac, call, args = self.jac, self.call, self.args
         if jac is None:
-            (f,) = self.space.floats(self.borrow_value(x))
+            f = self.spend(self._copy(x))
             return f, self.gradient(x, f) if isfinite(f) else self._nan_gradient()
         if self.nfev >= self.maxfev or self.deadline < inf:
             self.reserve(1)
@@ -190,79 +204,12 @@ class CountedObjective(Stateful):
             g = call(jac, self._copy(x), *args) if args else call(jac, self._copy(x))
         return f, g if self._holds(g) else self._as_gradient(g)
 
-    def use_data(self, data: tuple[Any, ...], combine: Combine | None, aside: bool) -> None:
-        self._own_args, self.args = self.args, (*data, *self.args)
-        self.aside = self.aside if aside else nullcontext
-        if combine is not None or self.aside is not nullcontext:
-            # A cycle would keep the data and the vectors alive after the run.
-            self.call = partial(type(self)._call_in_chunks, proxy(self), self.call, data, combine)
-
-    def _call_in_chunks(
-        self,
-        call: Callable[..., Any],
-        data: tuple[Any, ...],
-        combine: Combine | None,
-        function: Callable[..., Any],
-        /,
-        *args: Any,
-        **keywords: Any,
-    ) -> Any:
-        """`call`, but one that would be on all the data is made a chunk at a time."""
-        mapped = function is self.workers and isinstance(args[0], WithArgs)
-        given = args[0].args if mapped else args[1:]
-        if not given or given[0] is not data[0]:
-            return call(function, *args, **keywords)
-        x, rest, copy = args[1 if mapped else 0], given[len(data) :], self._copy
-        joint = self.jac is True and function is not self.alone
-
-        def evaluate(rows: tuple[Any, ...]) -> Outputs:
-            if self.nfev > 1 and monotonic() > self.deadline:  # a result needs the first value
-                raise Stop(Cause.TIME)
-            if mapped:
-                results = call(function, WithArgs(self.fun, rows + rest), [*map(copy, x)])
-                return [self._as_rows(call(list, map(self._own, results)), len(x), x[0])]
-            returned = call(function, copy(x), *rows, *rest)
-            if function is self.jac:
-                return [self._as_gradient(returned)]
-            if not joint:
-                many = x.ndim > 1 or x.dtype != self.space.dtype
-                return [self._as_array(returned) if many else self._as_value(returned)]
-            f, g = split_pair(returned)
-            if type(f := self._as_value(f)) is float and not isfinite(f):
-                return [f, self._nan_gradient()]
-            return [f, g if self._holds(g) else self._as_gradient(g)]
-
-        with self.aside():
-            outputs = combine(evaluate, function is not self.jac) if combine else None
-            if outputs is None:
-                return call(function, *args)
-        return tuple(outputs) if joint else outputs[0]
-
-    def borrow_with(
-        self, first: tuple[Any, ...], x: Array, spare: Array | None
-    ) -> tuple[Scalar, Array]:
-        usual, self.args = self.args, first + self._own_args
-        try:
-            return self.borrow(x, spare)
-        finally:
-            self.args = usual
-
     def spend(self, x: Array) -> float:
-        """f at a point that the caller gives away, and that is not offered as the best seen.
-
-        It is for a `fun` that returns no gradient.
-        """
         if self.nfev >= self.maxfev or self.deadline < inf:
             self.reserve(1)
         self.nfev += 1
-        f = self.call(self.fun, x, *self.args) if self.args else self.call(self.fun, x)
+        f = self.call(self._at_point, x, *self.args) if self.args else self.call(self._at_point, x)
         return float(f) if type(f) in self._plain else self.space.floats(self._as_scalar(f))[0]
-
-    def borrow_value(self, x: Array) -> Scalar:
-        if self.jac is True:
-            return self.borrow(x, None)[0]
-        f = self._call_fun(self._copy(x))
-        return float(f) if type(f) in self._plain else self._as_scalar(f)
 
     def borrow_gradient(self, x: Array, spare: Array | None = None) -> Array:
         jac, args = self.jac, self.args
@@ -280,10 +227,6 @@ class CountedObjective(Stateful):
             return self._call_fun(x)[1]
         return self.call(self.jac, x, *self.args)
 
-    def count_call(self) -> None:
-        self.reserve(1)
-        self.nfev += 1
-
     def remember(self, x: Array, f: float, g: Array | None) -> None:
         if f > -inf:
             self.best_f, self.best_x, self.best_g = f, x, g
@@ -291,6 +234,11 @@ class CountedObjective(Stateful):
     def forget_best(self, keep_looking: bool = True) -> None:
         self.best_f, self.best_x, self.best_g = inf if keep_looking else -inf, UNSET, None
         self._joint = None
+
+    # What the values can resolve
+
+    def coarsen(self, precision: float) -> None:
+        self.precision = max(self.space.eps, precision)
 
     def noise(self, f: float) -> float:
         rounding, measured = ROUNDINGS * self.precision * abs(f), DEVIATIONS * self.scales.noise
@@ -312,23 +260,9 @@ class CountedObjective(Stateful):
             return wolfe
         return wolfe._replace(max_trials=min(2, wolfe.max_trials))
 
-    def reserve(self, calls: int) -> None:
-        """Stop the run unless the limits allow `calls` more calls of `fun`."""
-        if self.nfev + calls > self.maxfev:
-            raise Stop(Cause.EVALUATIONS)
-        if self.nfev and monotonic() > self.deadline:
-            raise Stop(Cause.TIME)
-
-    def _call_fun(self, x: Array) -> Any:
-        if self.nfev >= self.maxfev or self.deadline < inf:
-            self.reserve(1)
-        self.nfev += 1
-        if self.args:
-            return self.call(self._at_point, x, *self.args)
-        return self.call(self._at_point, x)
+    # Many points, for differences and populations
 
     def sweep_values(self, x: Array, moved: Array, wanted: Array | None) -> Array:
-        """A `Sweep` of f, whose points are offered as the best seen."""
         return sweep_some(self.space, self._values_at, x, moved, wanted)
 
     def _values_at(self, x: Array, moved: Array, indices: Sequence[int]) -> Array:
@@ -354,12 +288,14 @@ class CountedObjective(Stateful):
             values = [self._own(self._call_fun(point)) for point in points]
         else:
             self.nfev += count
-            results = self.call(self.workers, WithArgs(self.fun, self.args), list(points))
-            values = self.call(list, map(self._own, results))  # a lazy map works only now
+            values = self.call(self._by_workers, list(points), *self.args)
         return self._as_rows(values, count, like)
 
+    def _by_workers(self, points: list[Array], *args: Any) -> list[Any]:
+        assert self.workers is not None
+        return [*map(self._own, self.workers(WithArgs(self.fun, args), points))]
+
     def sweep(self, x: Array, moved: Array, wanted: Array | None) -> Array:
-        """A `Sweep` of what `fun` returns, for differences."""
         return sweep_some(self.space, self._outputs_at, x, moved, wanted)
 
     def _outputs_at(
@@ -382,6 +318,66 @@ class CountedObjective(Stateful):
                 "real numbers. Avoid `abs` and `norm` in it, or use '3-point'."
             )
         return parts[0] if len(parts) == 1 else space.xp.concat(parts)
+
+    # Mini-batches
+
+    def use_data(self, data: tuple[Any, ...], combine: Combine | None, aside: bool) -> None:
+        self._own_args, self.args = self.args, (*data, *self.args)
+        self.aside = self.aside if aside else nullcontext
+        if combine is not None or self.aside is not nullcontext:
+            # A cycle would keep the data and the vectors alive after the run.
+            self.call = partial(type(self)._call_in_chunks, proxy(self), self.call, data, combine)
+
+    def borrow_with(
+        self, first: tuple[Any, ...], x: Array, spare: Array | None
+    ) -> tuple[Scalar, Array]:
+        usual, self.args = self.args, first + self._own_args
+        try:
+            return self.borrow(x, spare)
+        finally:
+            self.args = usual
+
+    def _call_in_chunks(
+        self,
+        call: Callable[..., Any],
+        data: tuple[Any, ...],
+        combine: Combine | None,
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        **keywords: Any,
+    ) -> Any:
+        """`call`, but one that would be on all the data is made a chunk at a time."""
+        if len(args) < 2 or args[1] is not data[0]:
+            return call(function, *args, **keywords)
+        evaluate = partial(self._on_chunk, call, function, args[0])
+        with self.aside():
+            outputs = combine(evaluate, function is not self.jac) if combine else None
+            if outputs is None:
+                return call(function, *args)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _on_chunk(
+        self, call: Callable[..., Any], function: Callable[..., Any], x: Any, rows: tuple[Any, ...]
+    ) -> Outputs:
+        """What `function` returns for some `rows` of the data, in a form that can be added up."""
+        if self.nfev > 1 and monotonic() > self.deadline:  # a result needs the first value
+            raise Stop(Cause.TIME)
+        args = rows + self._own_args
+        if function == self._by_workers:
+            return [self._as_rows(call(function, [*map(self._copy, x)], *args), len(x), x[0])]
+        returned = call(function, self._copy(x), *args)
+        if function is self.jac:
+            return [self._as_gradient(returned)]
+        if self.jac is not True or function is self.alone:
+            many = x.ndim > 1 or x.dtype != self.space.dtype
+            return [self._as_array(returned) if many else self._as_value(returned)]
+        f, g = split_pair(returned)
+        if type(f := self._as_value(f)) is float and not isfinite(f):
+            return [f, self._nan_gradient()]
+        return [f, g if self._holds(g) else self._as_gradient(g)]
+
+    # Checks on what the user's functions return
 
     def _own(self, value: Any) -> Any:
         """A returned value that later calls cannot overwrite."""
@@ -429,21 +425,11 @@ class CountedObjective(Stateful):
             return float(value)
         if not space.on_host and space.holds(value, ()):
             return value
-        if isinstance(value, tuple) and len(value) == 2:
-            raise ValueError(
-                "The user-provided objective function must return a scalar value, not a pair. "
-                "If the pair is (value, gradient), pass jac=True."
-            )
-        array = as_real(space, value, "`fun`")
-        if array_api_compat.size(array) != 1:
-            advice = "To minimise a sum of squares, use `gauss_newton`."
-            raise NotScalarError(
-                "The user-provided objective function must return a scalar value, not shape "
-                f"{tuple(array.shape)}. {_ROWS if self.vectorized else advice}"
-            )
+        array = as_single(space, value, _ROWS if self.vectorized else _SQUARES)
         rounding = rounding_of(space, value, array)
         self.precision = max(self.precision, rounding)
         if space.on_host:
             return float(array.item())  # type: ignore[attr-defined]
         array = space.xp.reshape(array, ())
+        # Values in single or double precision keep it, whatever that of x is.
         return array if 0 < rounding < 1e-6 else space.xp.astype(array, space.dtype)

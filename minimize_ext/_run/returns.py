@@ -13,10 +13,15 @@ from .._parts.checks import unmasked
 GPU_ADVICE = (
     "To solve on the GPU, pass options={'xp': cupy}, or call minimize_ext.minimize with a CuPy x0."
 )
+_NOT_SCALAR = "The user-provided objective function must return a scalar value, not"
 
 
 class NoSecondDerivative(Exception):
     """An operation in `fun` can be differentiated only once, so differences must do the rest."""
+
+
+class NotScalarError(ValueError, TypeError):
+    """SciPy's COBYQA raises the second of these, and its other methods the first."""
 
 
 def untraceable(tool: str, library: str, ways_out: str) -> TypeError:
@@ -111,6 +116,16 @@ def require_masked(residuals: Any, before: np.ndarray) -> None:
             "A residual that was masked at `x0` is not masked at another point. Mask the data "
             "that are to be left out, and choose an `x0` where the model is defined for the rest."
         )
+
+
+def as_single(space: Space, value: Any, advice: str) -> Array:
+    """The value of `fun` as an array of one real number. `advice` is for when there are more."""
+    if isinstance(value, tuple) and len(value) == 2:
+        raise ValueError(f"{_NOT_SCALAR} a pair. If the pair is (value, gradient), pass jac=True.")
+    array = as_real(space, value, "`fun`")
+    if array_api_compat.size(array) != 1:
+        raise NotScalarError(f"{_NOT_SCALAR} shape {tuple(array.shape)}. {advice}")
+    return array
 
 
 def as_vector(space: Space, value: Any, source: str) -> Array:
