@@ -364,3 +364,37 @@ def test_a_fit_shows_the_variables_on_a_bound():
     result = minimize_batch(decay_residuals, x0, (), "gauss_newton", bounds=bounds, data=y)
     assert_array_equal(result.at_bound, result.x == [2, np.nan, 0])
     assert 0 < result.at_bound[:, 0].sum() < 20
+
+
+@pytest.mark.parametrize("method", ["gradient_descent", "rmsprop"])
+def test_slopes_meet_a_gtol_that_the_values_cannot_resolve(method):
+    def fun(x):
+        slopes = (x - 1) * [1, 3, 10, 30]
+        return 1e3 + np.sum(slopes * (x - 1), axis=1) / 2, slopes
+
+    x0 = np.random.default_rng(0).normal(size=(20, 4))
+    result = minimize_batch(fun, x0, (), method, True, options={"gtol": 1e-9})
+    assert result.success.all(), result.message
+
+
+def test_a_schedule_goes_by_each_problems_own_steps():
+    # Each raises a false alarm once x[0] has settled, waits for the others, and goes on with them.
+    def fun(x, curvature):
+        slopes = (x - [1, 1e6]) * np.stack([curvature, np.full(len(x), 1e-14)], axis=1)
+        return np.sum(slopes * (x - [1, 1e6]), axis=1) / 2, slopes
+
+    def ends(curvatures):
+        options = {"learning_rate": lambda step: 1 / (1 + step / 500), "maxiter": 120}
+        x0 = np.zeros((len(curvatures), 2))
+        return minimize_batch(fun, x0, (), "sgd", True, None, np.array(curvatures), options).x
+
+    curvatures = [0.3, 0.5, 0.9]
+    assert_array_equal(ends(curvatures), [ends([c])[0] for c in curvatures])
+
+
+def test_bfgs_keeps_to_a_given_c2():
+    x0 = around(rosenbrock.x0)
+    tight = minimize_batch(rosenbrock, x0, jac=rosenbrock.jac, options={"c2": 0.1})
+    assert tight.success.all(), tight.message
+    assert_allclose(tight.x, 1, atol=1e-4)
+    assert tight.nfev.sum() > minimize_batch(rosenbrock, x0, jac=rosenbrock.jac).nfev.sum()

@@ -40,7 +40,7 @@ BATCH_SOLVERS = {
 _SINGLE_RUN_OPTIONS = (
     *("return_all", "history", "resume", "checkpoint", "checkpoint_every", "workers"),
     *("initial_simplex", "line_search", "noise", "data", "batch_size", "epochs", "rng", "l1"),
-    "jac_sparsity",
+    *("chunk_size", "jac_sparsity"),
 )
 _DIFFERENCE_OPTIONS = ("diff", "eps", "finite_diff_rel_step")
 _NO_ROOM = (
@@ -98,9 +98,7 @@ def minimize_batch(
     if isinstance(jac, str):
         scheme, jac = checks.choice("jac", jac, SCHEMES), None
         given = {"diff": scheme} | given if spec.gradient else given
-    for name in _SINGLE_RUN_OPTIONS:
-        if given.get(name) is not None and given[name] is not False:
-            raise ValueError(f"The option `{name}` is for single problems, not for a batch.")
+    _refuse_single_run_options(given)
     run_options, for_objective, for_solver = sort_options(method.solver, given)
     fun, jac = resolve_jac(fun, jac)
     if jac is not None and not spec.gradient:
@@ -134,10 +132,9 @@ def minimize_batch(
             if usable is not None:
                 objective.usable = usable
                 groups[0].stop(~usable, Cause.INFEASIBLE)
-            del solver, objective
-            result = _make_result(
-                spec, BatchRun(maxiter, run_options.maxtime, on_finish).drive(groups)
-            )
+            del solver, objective  # so that the run can free the arrays of finished problems
+            run = BatchRun(maxiter, run_options.maxtime, on_finish)
+            result = _make_result(spec, run.drive(groups))
 
     if run_options.disp:
         print(result.message)
@@ -155,6 +152,12 @@ def _choose(method: Any, bounds: Any) -> tuple[Method, type[BatchSolver]]:
         )
     module, _, name = BATCH_SOLVERS[found.__name__].partition(".")
     return found, getattr(importlib.import_module(f"minimize_ext._solvers.batch.{module}"), name)
+
+
+def _refuse_single_run_options(given: dict[str, Any]) -> None:
+    for name in _SINGLE_RUN_OPTIONS:
+        if given.get(name) is not None and given[name] is not False:
+            raise ValueError(f"The option `{name}` is for single problems, not for a batch.")
 
 
 def _make_functions(

@@ -55,6 +55,7 @@ def step_inside(
     if lower is None:
         return x + offsets
     ahead, behind = project(op, x + offsets, lower, upper), project(op, x - offsets, lower, upper)
+    # The margin keeps rounding from turning a step round where no bound is near.
     return op.where(abs(ahead - x) < 0.999 * abs(behind - x), behind, ahead)
 
 

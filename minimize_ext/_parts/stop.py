@@ -68,7 +68,8 @@ def drowned(noise: float) -> Stop:
 def is_unbounded(f: Each, start_f: Each, size: Each, start_size: Each, huge: float) -> Each:
     """Whether f, or x with entries of this `size`, has left any range that a minimum could lie in.
 
-    `huge` is the largest number of the dtype.
+    `huge` is the largest number of the dtype. In float64 the limits are about -1e123 for f and
+    1e30 for x, and in float32 -1e30 and 5e11. A large start raises them in proportion.
     """
     lowest = -max(huge**0.4, 1e30)
     plunged = (f < lowest) & (f < -(huge**0.4) * abs(start_f))

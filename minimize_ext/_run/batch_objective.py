@@ -243,5 +243,9 @@ class BatchObjective(PerProblem):
         self.nfev = merge(self.nfev, *(part.nfev for part in parts))
         self.njev = merge(self.njev, *(part.njev for part in parts))
         self.exhausted = merge(self.exhausted, *(part.exhausted for part in parts))
-        if self.derivatives is not None and job.__name__ in ("_differenced", "_differentiate"):
+        if self.derivatives is not None and job in _ADAPTING:
             self.derivatives = self.derivatives.combine(merge, [part.derivatives for part in parts])
+
+
+# Only these jobs change the difference steps. The others run in the middle of such a change.
+_ADAPTING = BatchObjective._differenced, BatchObjective._differentiate

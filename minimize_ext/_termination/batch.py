@@ -11,6 +11,7 @@ from .._parts.tolerances import Tolerances, gradient_norm
 from .._solvers.batch.solver import BatchSolver
 from .curvature_bound import DiagonalBound, SecantBound
 from .monitor import Monitor
+from .site import Site
 from .verdict import FAILURES, Verdict
 from .verification import Verification
 
@@ -18,8 +19,6 @@ RUNNING, IN_DOUBT = 0, 1
 CODES = {cause: code for code, cause in enumerate(Cause, IN_DOUBT + 1)}
 # Beyond this many variables, a matrix for each problem would outweigh the solver's own state.
 _MATRIX_UP_TO = 32
-# A batch keeps no secant pairs, which would show a valley, so it can always afford so many probes.
-_LEAST_PROBES = 16.0
 # So many verifications with no iteration between them are going round in circles, as when two
 # estimates of the noise each call for the other. No limit on iterations would end that.
 _MOST_IN_PLACE = 20
@@ -94,10 +93,8 @@ class BatchTermination(PerProblem):
         f, everyone = solver.f, self.standing == IN_DOUBT
         accuracy = monitor.accuracy(f, solver.objective.noise(f), self.tolerances.floor(f))
         site = monitor.site(solver.objective, solver.x, solver.g, accuracy)
-        bound: SecantBound | DiagonalBound = DiagonalBound(op, monitor.flattest)
-        if op.n <= _MATRIX_UP_TO:
-            bound = SecantBound(op, site.damping(), op.maximum(monitor.affordable, _LEAST_PROBES))
         verification = Verification(site, everyone, monitor)
+        bound = self._bound(site)
         verification.run(solver.model(), lambda: bound)
         gave, lead, accuracy = verification.gave, verification.lead, site.accuracy
 
@@ -117,6 +114,11 @@ class BatchTermination(PerProblem):
         self._stop_circling()
         resumed = (self.standing == IN_DOUBT) & ~monitor.doubtful
         self.standing = op.where(resumed, RUNNING, self.standing)
+
+    def _bound(self, site: Site) -> SecantBound | DiagonalBound:
+        if self.op.n > _MATRIX_UP_TO:
+            return DiagonalBound(self.op, self.monitor.flattest)
+        return SecantBound(self.op, site.damping(), self.monitor.affordable)
 
     def _follow(self, lead: Lead, going: Array) -> Array:
         """Move the problems in `going` to `lead`, and say which could: their gradient is finite."""

@@ -7,6 +7,8 @@ from scipy.spatial import KDTree
 
 # Minima further apart than this share of the box in some variable are distinct.
 APART = 1e-3
+# A hill is looked for at the golden section: with regular minima, a third may lie half way.
+_BETWEEN = 0.382
 
 
 def distinct_minima(
@@ -32,7 +34,7 @@ def distinct_minima(
         unclaimed[near] = False
         hills = unsure[:0]
         if values is not None and unsure.size:
-            between = values(x[unsure] + 0.382 * (x[row] - x[unsure]))
+            between = values(x[unsure] + _BETWEEN * (x[row] - x[unsure]))
             hills = unsure[between > f[unsure] + 1e3 * eps * abs(f[unsure])]
             unclaimed[hills] = True
         lowest.append(row)

@@ -19,6 +19,9 @@ from .solver import BatchSolver, Objectives
 # A step is taken to gain this small a part of what is left. A single run's 1e6 would have `adam`
 # use up its calls on three more of the bad starts in the benchmark of verdicts.
 _STEPS_LEFT = 1e4
+# In multiples of the noise in f: a change below the first is taken from the slopes, which lets a
+# run meet a `gtol` that f cannot resolve, and a promise below the second is not worth a third try.
+_COARSE, _HIDDEN = 100.0, 20.0
 
 
 class Moments(PerProblem):
@@ -128,7 +131,7 @@ class BatchSelfTuning(BatchSolver):
         self.refusals = op.where(mask, 0.0, self.refusals)
         if self.recent is not None:
             self.recent = op.where(mask, self.f, self.recent)
-            self._remember()
+            self._keep_as_best(self.f < self.best_f)
 
     def step(self) -> Report:
         op, x, f, given = self.op, self.x, self.f, self.moments.recipe.epsilon
@@ -144,43 +147,37 @@ class BatchSelfTuning(BatchSolver):
 
         end = op.dot(g, ahead - x)
         allowed = downhill & (f_new <= ceiling + noise) & op.xp.isfinite(f_new + end)
-        # Where f is too coarse to show the gain, the slopes are not.
-        coarse = allowed & (abs(f - f_new) < 100 * noise)
+        coarse = allowed & (abs(f - f_new) < _COARSE * noise)
         gain = op.where(coarse, -(slope + end) / 2, f - f_new)
         moved = allowed & (~coarse | (gain > (0 if self.recent is None else 10 * slope)))
-        coasting = self._tune(moved, downhill, gain / -slope)
-        unclear = ~allowed & (-slope < 20 * noise) & (self.refusals > 1)
-        stalled = (~downhill & ~coasting) | unclear | (self.refusals > step_size.MOST_REFUSALS)
+        had_momentum = self._tune(moved, downhill, gain / -slope)
+        hidden = ~allowed & (-slope < _HIDDEN * noise) & (self.refusals > 1)
+        stalled = (~downhill & ~had_momentum) | hidden | (self.refusals > step_size.MOST_REFUSALS)
         moved = self.move(moved, ahead, f_new, g)
         if self.recent is not None:
             pushed = op.xp.concat([self.recent[1:, :], self.f[None, :]])
             self.recent = op.where(moved, pushed, self.recent)
-            self._remember()
+            self._keep_as_best(self.f < self.best_f)
         left = op.where(moved, _STEPS_LEFT * abs(gain), inf)
         return Report(moved, stalled, x, f, None, abs(gain), left)
 
     def _tune(self, moved: Array, downhill: Array, share: Array) -> Array:
-        """Set the rates by the `share` of its promise that each step kept. Say which coasted."""
+        """Set each rate by the `share` of its promise that a step kept; say which had momentum."""
         op, larger = self.op, self.op.maximum
         share = op.where(op.xp.isfinite(share), share, -inf)
-        coasting = (self.streak > 0) & (self.recent is None)
+        had_momentum = (self.streak > 0) & (self.recent is None)
         self.streak = op.where(moved, self.streak + 1, 0.0)
         self.refusals = op.where(moved, 0.0, self.refusals + 1)
         kept = step_size.GROW if self.recent is None else step_size.secant_factor(share, larger)
-        refused = op.where(coasting, step_size.CUT, step_size.refusal_factor(share, larger))
+        refused = op.where(had_momentum, step_size.CUT, step_size.refusal_factor(share, larger))
         self.rate = self.rate * op.where(moved, kept, op.where(downhill, refused, 1.0))
         self.moments.clear(~moved, ("first",))
-        return coasting
-
-    def _remember(self) -> None:
-        self._keep_as_best(self.f < self.best_f)
+        return had_momentum
 
     def _keep_as_best(self, mask: Array) -> None:
         where = self.op.where
-        self.best_x, self.best_g = (
-            where(mask, self.x, self.best_x),
-            where(mask, self.g, self.best_g),
-        )
+        self.best_x = where(mask, self.x, self.best_x)
+        self.best_g = where(mask, self.g, self.best_g)
         self.best_f = where(mask, self.f, self.best_f)
 
     def finish(self, succeeded: Array) -> None:

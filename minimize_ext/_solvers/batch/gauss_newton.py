@@ -62,8 +62,6 @@ class BatchGaussNewton(BatchSolver):
         g, gram = derivatives
         self.move(mask, lead.x, lead.f, g)
         self.gram = self.op.where(mask, gram, self.gram)
-        if lead.x is not self.x and self.op.any(self.scale > 0):
-            self.damping = self.op.where(mask, self.op.minimum(self.damping, 1e-6), self.damping)
         self._plan(mask)
 
     def model(self) -> Model:

@@ -15,7 +15,6 @@ from ..._parts.direct.simplex import (
     vertex_along,
 )
 from ..._parts.report import Lead, Report
-from ..._parts.state import UNSET
 from ..direct_search import RESTART_STEPS, restart_sizes
 from ..nelder_mead import NelderMead, NelderMeadOptions
 from .solver import BatchSolver, Objectives
@@ -24,7 +23,7 @@ from .solver import BatchSolver, Objectives
 class BatchNelderMead(BatchSolver):
     """`vertices` is (n + 1, n, B) and `values` (n + 1, B), both from best to worst."""
 
-    per_problem = (*BatchSolver.per_problem, "vertices", "values", "edges", "walled")
+    per_problem = (*BatchSolver.per_problem, "vertices", "values")
 
     def __init__(self, options: NelderMeadOptions, objective: Objectives, x0: Array) -> None:
         super().__init__(options, objective, x0)
@@ -37,9 +36,6 @@ class BatchNelderMead(BatchSolver):
         # A single run reports once for each vertex, and a batch at every iteration.
         self.pace = NelderMead.pace._replace(checkup=NelderMead.pace.checkup * (op.n + 1))
         self.sizes = coefficients(op.n, bool(options.adaptive))
-        self.walled = op.flags(objective.size)
-        """Whether trials outside the bounds are refused, as in `NelderMead`."""
-        self.edges: Array = UNSET
 
     def start(self) -> None:
         op, x, scales = self.op, self.x, self.objective.scales
@@ -47,23 +43,23 @@ class BatchNelderMead(BatchSolver):
         edges, sweep = FIRST_EDGE * scales.guess(x), self.objective.sweep
         moved, values = scales.reach(sweep, x, f, edges, abs(f), FIRST_RESPONSE, abs(f) < inf)
         self.vertices, self.values = x[None, ...], f[None, :]
+        values = op.where(values < inf, values, inf)
         index = op.column(op.xp.arange(op.n, device=op.device))
         for i in range(op.n):
-            self._insert(
-                op.where(index == i, moved, x), op.where(values[i, :] < inf, values[i, :], inf)
-            )
+            self._insert(op.where(index == i, moved, x), values[i, :])
         self.x, self.f = op.where(abs(f) < inf, self.x, x), op.where(abs(f) < inf, self.f, f)
 
     def step(self) -> Report:
         op, values, sizes = self.op, self.values, self.sizes
         worst, f_worst = self.vertices[-1, ...], values[-1, :]
         centroid = op.sum(self.vertices[:-1, ...]) / op.n
-        x, f = self._try(trial_point(op, centroid, worst, sizes.reflect, None, None))
+        x = trial_point(op, centroid, worst, sizes.reflect, *self.limits)
+        f = self._value(x)
 
         expands, contracts, outside = f < values[0, :], f >= values[-2, :], f < f_worst
         length = op.where(expands, sizes.expand, op.where(outside, sizes.outside, sizes.inside))
-        target = trial_point(op, centroid, worst, length, None, None)
-        second, f_second = self._try(target, expands | contracts)
+        second = trial_point(op, centroid, worst, length, *self.limits)
+        f_second = self._value(second, expands | contracts)
         better = (f_second < op.minimum(f, f_worst)) | (contracts & outside & (f_second == f))
         shrinks = contracts & ~better
         x = op.where(shrinks, worst, op.where(better, second, x))
@@ -73,6 +69,7 @@ class BatchNelderMead(BatchSolver):
         self.within(shrinks, type(self)._shrink)
         worst = op.minimum(self.values[-1, :], op.huge)
         spread, extents = worst - self.values[0, :], op.max_abs(self.vertices - self.x)
+        # As in `NelderMead`, the simplex's extents and its worst value stand for the last point.
         return Report(spread == spread, False, self.x + extents, worst, None, spread, spread)
 
     def follow(self, mask: Array, lead: Lead, derivatives: Sequence[Array]) -> None:
@@ -83,25 +80,21 @@ class BatchNelderMead(BatchSolver):
             found = op.stack(list(lead.directions))
             edges = op.where(op.xp.max(abs(found), axis=1, keepdims=True) > 0, found, edges)
         self.x, self.f = op.where(mask, lead.x, self.x), op.where(mask, lead.f, self.f)
-        self._rebuild(mask, edges)
+        self.within(mask, type(self)._surround, edges)
 
     def restart(self, mask: Array, turns: Array) -> None:
         op, f = self.op, self.f
         steps = op.take(op.asarray(RESTART_STEPS), op.xp.astype(turns, op.xp.int64))
-        self._rebuild(mask, self._axes(restart_sizes(self.objective.scales, self.x) * steps))
+        edges = self._axes(restart_sizes(self.objective.scales, self.x) * steps)
+        self.within(mask, type(self)._surround, edges)
         self.within(mask & (turns > 0) & (self.f == f), type(self)._recentre)
 
     def _axes(self, lengths: Array) -> Array:
         return self.op.eye(self.op.n)[:, :, None] * lengths
 
-    def _rebuild(self, mask: Array, edges: Array) -> None:
-        self.edges, self.walled = edges, self.walled | mask
-        self.within(mask, type(self)._surround)
-        self.edges = UNSET
-
-    def _surround(self) -> None:
-        """A new simplex along the `edges`."""
-        op, x, edges = self.op, self.x, self.edges
+    def _surround(self, edges: Array) -> None:
+        """A new simplex along the `edges`, each cut short until its end has a value."""
+        op, x = self.op, self.x
         self.vertices, self.values = x[None, ...], self.f[None, :]
         for i in range(op.n):
             point, value = x, op.filled(x, inf)
@@ -109,10 +102,8 @@ class BatchNelderMead(BatchSolver):
                 if not op.any(lost := (value == inf) & ~self.objective.exhausted):
                     break
                 trial = vertex_along(op, x, edges[i, ...] * share, i, 0.0, *self.limits)
-                point, value = (
-                    op.where(lost, trial, point),
-                    op.where(lost, self._value(trial, lost), value),
-                )
+                point = op.where(lost, trial, point)
+                value = op.where(lost, self._value(trial, lost), value)
             self._insert(point, value)
 
     def _recentre(self) -> None:
@@ -148,16 +139,6 @@ class BatchNelderMead(BatchSolver):
         lower = self.values[0, :] <= self.f
         self.x = op.where(lower, self.vertices[0, ...], self.x)
         self.f = op.where(lower, self.values[0, :], self.f)
-
-    def _try(self, target: Array, wanted: Array | None = None) -> tuple[Array, Array]:
-        """The nearest point within the bounds, and its value."""
-        op, x = self.op, project(self.op, target, *self.limits)
-        f = self._value(x, wanted)
-        if (box := self.objective.box) is None:
-            return x, f
-        lower, upper = box
-        outside = op.sum(op.ones_where((x != target) & (lower < upper))) > 0
-        return x, op.where(outside & self.walled, inf, f)
 
     def _value(self, x: Array, wanted: Array | None = None) -> Array:
         f = self.objective.value(x, wanted)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import inf
 
 from ..._parts.arrays import Array
+from ..._parts.arrays.columns import Columns
 from ..._parts.box import project
 from ..._parts.lines.first_step import first_rate
 from ..._parts.lines.line_search import is_lowered
@@ -18,6 +19,27 @@ from .solver import BatchSolver, Objectives
 
 # Up to this many variables a full matrix is cheaper to apply and to update than ten pairs.
 _FULL_MEMORY_UP_TO = 32
+# A pair whose s'y is below this share of the step's slope shows only rounding, as on a linear f.
+_LEAST_CURVATURE = 1e-8
+# The values of f correct a secant pair only if they differ by this many times their noise.
+_CLEAR_DROP = 1000.0
+
+
+def _growth(op: Columns, before: Array, after: Array) -> Array:
+    """To where the slope would reach zero at its present rate, or fourfold where f is concave."""
+    rise = after - before
+    return op.where(rise < 1e-3 * before, 4.0, -after / op.maximum(rise, -0.01 * after))
+
+
+def _shrinkage(op: Columns, change: Array, before: Array, after: Array) -> Array:
+    """The lowest point of before * t + height * t**power, which fits a step's value and slopes."""
+    height = change - before
+    power = (after - before) / height
+    fitted = (before / (before - after)) ** (1 / (power - 1))
+    parabola = op.maximum(-before / (2 * height), 0.01)
+    share = op.where((power > 1.5) & (after > 0), fitted, parabola)
+    known = (height > 0) & op.xp.isfinite(height + share)
+    return op.where(known, project(op, share, 1e-6, 0.9), 0.25)
 
 
 class BatchQuasiNewton(BatchSolver):
@@ -73,7 +95,7 @@ class BatchQuasiNewton(BatchSolver):
         self.direction, self.room = self._direction(self.g_line)
 
     def step(self) -> Report:
-        op, wolfe, x, f, g = self.op, self.wolfe, self.x, self.f, self.g
+        op, x, f, g = self.op, self.x, self.f, self.g
         trial = project(op, x + self.t * self.direction, *self.limits)
         before = op.dot(g, trial - x)
         downhill = (before < 0) & op.xp.isfinite(before)
@@ -82,80 +104,70 @@ class BatchQuasiNewton(BatchSolver):
         f_new, g_new = self.objective.evaluate(trial, ceiling=f + noise)
 
         s, y = secant_pair(op, x, g, trial, g_new, self.share is not None)
-        after = onward = op.dot(g_new, s)
-        if self.share is not None:
-            onward = op.dot(g_new, op.keep(s, (trial > self.limits[0]) & (trial < self.limits[1])))  # type: ignore[operator]
-        moved = downhill & is_lowered(f_new, f, before, after, noise, wolfe.c1)
-        moved = moved & op.xp.isfinite(f_new + after)
-        if wolfe.strong:
-            moved = moved & (after <= -wolfe.c2 * before)
-        sound, backtracked = moved & (onward >= wolfe.c2 * before), self.trials > 0
+        after, drop, backtracked = op.dot(g_new, s), f - f_new, self.trials > 0
+        moved = downhill & self._is_acceptable(f_new, before, after, noise)
+        wolfe = moved & (self._slope_onward(trial, g_new, s, after) >= self.wolfe.c2 * before)
         # A search that has come back to where f cannot tell points apart has found nothing.
-        lost = moved & ~sound & backtracked & (f_new >= f)
-        moved = moved & ~lost
+        futile = moved & ~wolfe & backtracked & (drop <= 0)
+        moved = moved & ~futile
 
-        drop, sy = f - f_new, after - before
-        at_end = project(op, curvature_at_end(drop, before, after), 0.1, 2.0)
-        stretch = op.where(drop > 1000 * noise, 1 / at_end, 1.0)
-        self.inverse.update(sound & (sy > op.maximum(-1e-8 * before, op.tiny)), s, y, sy, stretch)
+        sy, at_end = after - before, project(op, curvature_at_end(drop, before, after), 0.1, 2.0)
+        stretch = op.where(drop > _CLEAR_DROP * noise, 1 / at_end, 1.0)
+        curved = sy > op.maximum(-_LEAST_CURVATURE * before, op.tiny)
+        self.inverse.update(wolfe & curved, s, y, sy, stretch)
 
-        longer = op.where(backtracked, 2.0, self._growth(before, after))
-        factor = op.where(moved, longer, self._shrinkage(-drop, before, after))
-        stalled = lost | self._search_on(downhill, moved, sound, factor, self.room)
+        longer = op.where(backtracked, 2.0, _growth(op, before, after))
+        factor = op.where(moved, longer, _shrinkage(op, -drop, before, after))
+        stalled = futile | self._search_on(downhill, moved, wolfe, factor)
         moved = self.move(moved, trial, f_new, g_new)
         self._aim()
-        left = op.where(sound, abs(op.dot(self.g, self.direction)) / 2, inf)
-        left = op.where(moved & backtracked & ~sound, drop, left)
-        return Report(moved, stalled, x, f, None, -0.5 * (before + after), left, sy, sound)
+        left = op.where(wolfe, abs(op.dot(self.g, self.direction)) / 2, inf)
+        left = op.where(moved & backtracked & ~wolfe, drop, left)  # as beside a kink
+        return Report(moved, stalled, x, f, None, -0.5 * (before + after), left, sy, wolfe)
 
-    def _search_on(
-        self, downhill: Array, moved: Array, sound: Array, factor: Array, room: Array
-    ) -> Array:
+    def _is_acceptable(self, f: Array, before: Array, after: Array, noise: Array) -> Array:
+        """Whether a trial with value `f`, and these slopes at the ends of its step, is kept."""
+        wolfe = self.wolfe
+        kept = is_lowered(f, self.f, before, after, noise, wolfe.c1)
+        kept = kept & self.op.xp.isfinite(f + after)
+        return kept & (after <= -wolfe.c2 * before) if wolfe.strong else kept
+
+    def _slope_onward(self, x: Array, g: Array, s: Array, slope: Array) -> Array:
+        """The `slope` at the end `x` of the step, less that of variables which a bound stops."""
+        op, (lower, upper) = self.op, self.limits
+        if lower is None or upper is None:
+            return slope
+        return op.dot(g, op.keep(s, (x > lower) & (x < upper)))
+
+    def _search_on(self, downhill: Array, moved: Array, wolfe: Array, factor: Array) -> Array:
         """Set up the next trial, `factor` times this one, and say which searches have failed."""
-        op, tried = self.op, self.t
-        self.t = op.where(sound | ~downhill, 1.0, tried * factor)
+        op, room = self.op, self.room
+        self.t = op.where(wolfe | ~downhill, 1.0, self.t * factor)
         self.trials = op.where(moved, 0, self.trials + 1)
-        stuck = ~downhill & ~self.extending
-        self.extending = (moved | self.extending) & downhill & ~sound
+        failed = ~downhill & ~self.extending
+        self.extending = (moved | self.extending) & downhill & ~wolfe
         if self.share is not None:
-            # The bounds have bent a step that failed, so shorten it before it meets them: as far
+            # The bounds have clipped a step that failed, so shorten it before it meets them: as far
             # as the first, or else a variable would creep up to its bound without ever arriving.
-            bent = ~moved & (room < 0.99)
+            clipped = ~moved & (room < 0.99)
             share = self.share * op.maximum(1.001 * room, 0.25)
-            landed = moved & (self.share < 1) & (tried >= op.minimum(room, 1.0))
-            self.t = op.where(bent | landed, 1.0, self.t)
-            self.share = op.where(sound | landed, 1.0, op.where(bent, share, self.share))
-            self.extending, stuck = self.extending & ~landed, stuck & ~bent
-        return stuck | (self.trials >= min(self.wolfe.max_trials, 1000))
+            self.t = op.where(clipped, 1.0, self.t)
+            self.share = op.where(wolfe, 1.0, op.where(clipped, share, self.share))
+            failed = failed & ~clipped
+        return failed | (self.trials >= min(self.wolfe.max_trials, 1000))
 
     def _direction(self, g: Array) -> tuple[Array, Array]:
         """The step, and what share of the free variables' part of it reaches the first bound."""
         op, x, model, (lower, upper) = self.op, self.x, self.inverse, self.limits
         if self.share is None or lower is None or upper is None:
             return model.descent(g), UNSET
-        gamma = 0.1 * model.gamma  # cautious
+        gamma = 0.1 * model.gamma  # with all of it, more variables are wrongly sent to their bounds
         cautious, free, d = split_variables(op, x, g, gamma, model.diagonal, lower, upper)
         d = model.descent(d * self.share)
         demand = d / (op.where(d > 0, upper, lower) - x)
         room = 1 / op.max(op.keep(demand, free & op.xp.isfinite(demand)))
         bounded_step(op, x, g, d, cautious, free, lower, upper, 1 + 4 * op.eps)
         return d, abs(room)
-
-    def _growth(self, before: Array, after: Array) -> Array:
-        """To where the slope would reach zero at its present rate, within reason."""
-        op, rise = self.op, after - before
-        return op.where(rise < 1e-3 * before, 4.0, -after / op.maximum(rise, -0.01 * after))
-
-    def _shrinkage(self, change: Array, before: Array, after: Array) -> Array:
-        """To the lowest point of before * t + height * t**power, which fits what is known."""
-        op, height = self.op, change - before
-        power = (after - before) / height
-        fitted = (before / (before - after)) ** (1 / (power - 1))
-        share = op.where(
-            (power > 1.5) & (after > 0), fitted, op.maximum(-before / (2 * height), 0.01)
-        )
-        known = (height > 0) & op.xp.isfinite(height + share)
-        return op.where(known, project(op, share, 1e-6, 0.9), 0.25)
 
 
 class BatchBFGS(BatchQuasiNewton):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from math import nan
-from typing import Protocol, Self
+from typing import Protocol
 
 from ..._parts.arrays import Array
 from ..._parts.arrays.columns import Columns
@@ -125,22 +125,19 @@ class BatchSolver(PerProblem):
         """Accept the points of the problems that `moved`, and say which those were in the end."""
         # A run that `maxfev` ends here keeps the best point seen.
         moved = moved | (self.objective.exhausted & (f < self.f) & self.op.xp.isfinite(f))
-        where = self.op.where
-        self.x, self.f, self.g = (
-            where(moved, x, self.x),
-            where(moved, f, self.f),
-            where(moved, g, self.g),
-        )
+        self.x = self.op.where(moved, x, self.x)
+        self.f = self.op.where(moved, f, self.f)
+        self.g = self.op.where(moved, g, self.g)
         return moved
 
-    def within(self, mask: Array, work: Callable[[Self], None]) -> None:
-        """Do `work` on the problems in `mask` alone."""
+    def within(self, mask: Array, work: Callable[..., None], *arrays: Array) -> None:
+        """Do `work(self, *arrays)` on the problems in `mask` alone."""
         op, chosen = self.op, self.op.indices(mask)
         if chosen.shape[0] == self.objective.size:
-            work(self)
+            work(self, *arrays)
         elif chosen.shape[0]:
             part, spread = self.take(chosen), op.spreader(mask)
-            work(part)
+            work(part, *(op.take(array, chosen) for array in arrays))
             merged = self.combine(lambda old, new: spread(new, old), [part])
             for name in self.per_problem:
                 setattr(self, name, getattr(merged, name))
