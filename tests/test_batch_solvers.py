@@ -398,3 +398,14 @@ def test_bfgs_keeps_to_a_given_c2():
     assert tight.success.all(), tight.message
     assert_allclose(tight.x, 1, atol=1e-4)
     assert tight.nfev.sum() > minimize_batch(rosenbrock, x0, jac=rosenbrock.jac).nfev.sum()
+
+
+def test_a_restarted_simplex_gets_time_to_move_along_a_wall():
+    def fun(x, centres):
+        return np.where(np.sum(x * x, axis=1) <= 1, np.sum((x - centres) ** 2, axis=1), np.nan)
+
+    centres = np.random.default_rng(0).normal(size=(40, 3))
+    centres *= 2 / np.linalg.norm(centres, axis=1, keepdims=True)
+    result = minimize_batch(fun, np.full((40, 3), 0.1), method="nelder_mead", data=centres)
+    assert (result.fun[result.success] > 1.001).sum() <= 1
+    assert result.success.sum() >= 25

@@ -1,5 +1,6 @@
 """Whether each problem of a batch is over, by the same monitor and verification as a single one."""
 
+from dataclasses import replace
 from math import inf
 
 from .._parts.arrays import Array
@@ -74,7 +75,10 @@ class BatchTermination(PerProblem):
         op, solver, monitor = self.op, self.solver, self.monitor
         self.nit = self.nit + op.ones_where(report.moved)
         assert report.x is not None
-        monitor.watch(report, solver.x, solver.f, solver.objective.noise(solver.f))
+        counted = report
+        if solver.stride > 1:
+            counted = replace(report, moved=report.moved & (self.nit % solver.stride == 0))
+        monitor.watch(counted, solver.x, solver.f, solver.objective.noise(solver.f))
         self.stop(monitor.unbounded, Cause.UNBOUNDED)
         if not solver.pace.may_move:
             self.stop(report.stalled, Cause.DIVERGED)

@@ -24,6 +24,7 @@ class BatchNelderMead(BatchSolver):
     """`vertices` is (n + 1, n, B) and `values` (n + 1, B), both from best to worst."""
 
     per_problem = (*BatchSolver.per_problem, "vertices", "values")
+    pace = NelderMead.pace
 
     def __init__(self, options: NelderMeadOptions, objective: Objectives, x0: Array) -> None:
         super().__init__(options, objective, x0)
@@ -33,8 +34,8 @@ class BatchNelderMead(BatchSolver):
             f"A simplex for each of {self.objective.size} problems",
             "Use `lbfgsb`, whose memory grows as n, or a smaller batch.",
         )
-        # A single run reports once for each vertex, and a batch at every iteration.
-        self.pace = NelderMead.pace._replace(checkup=NelderMead.pace.checkup * (op.n + 1))
+        # A new simplex may take a turn of every vertex, many times over, to better its first.
+        self.stride = op.n + 1
         self.sizes = coefficients(op.n, bool(options.adaptive))
 
     def start(self) -> None:
@@ -84,7 +85,9 @@ class BatchNelderMead(BatchSolver):
 
     def restart(self, mask: Array, turns: Array) -> None:
         op, f = self.op, self.f
-        steps = op.take(op.asarray(RESTART_STEPS), op.xp.astype(turns, op.xp.int64))
+        steps = op.take(
+            op.asarray(RESTART_STEPS), op.xp.astype(turns, op.xp.int64) % len(RESTART_STEPS)
+        )
         edges = self._axes(restart_sizes(self.objective.scales, self.x) * steps)
         self.within(mask, type(self)._surround, edges)
         self.within(mask & (turns > 0) & (self.f == f), type(self)._recentre)

@@ -71,6 +71,8 @@ class BatchSolver(PerProblem):
 
     per_problem: tuple[str, ...] = ("objective", "x", "f", "g")
     pace = Pace()
+    stride = 1
+    """So many iterations make one step for the monitor."""
 
     def __init__(self, options: Options, objective: Objectives, x0: Array) -> None:
         self.objective, self.op = objective, objective.op
