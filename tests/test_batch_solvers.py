@@ -282,6 +282,19 @@ def test_tensors_get_their_gradients_from_autograd():
     assert_array_equal(result.nfev.numpy(), result.njev.numpy())
 
 
+def test_a_branch_of_a_tensor_function_may_return_constants():
+    torch = pytest.importorskip("torch")
+
+    def fun(x):
+        inside = (x > 0).all(dim=1)
+        if not inside.any():
+            return torch.full((len(x),), torch.inf)
+        return torch.where(inside, (x - 1e-3 * x.abs().log()).sum(dim=1), torch.inf)
+
+    result = minimize_batch(fun, torch.tensor([[3.0, 2.0]], dtype=torch.float64))
+    assert_allclose(result.x.numpy(), 1e-3, rtol=1e-2)
+
+
 def test_the_gpu_kernel_for_small_products_compiles():
     pytest.importorskip("cupy")
     from test_cuda_offline import to_ptx

@@ -155,7 +155,7 @@ class WithGradient:
         value = torch.as_tensor(value)
         if not self.traced and value.isfinite().all():
             raise untraceable("Autograd", "PyTorch", "`.item()`, `.detach()`")
-        return x.new_zeros((value.numel(), len(x)) if self.residuals else len(x))
+        return x.new_zeros((value.numel(), len(x)) if self.residuals else x.shape)
 
 
 def _jacobian(r: torch.Tensor, inputs: Sequence[torch.Tensor]) -> torch.Tensor | None:
