@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from minimize_ext import lbfgsb
 from minimize_ext._parts.arrays import space_of
+from minimize_ext._parts.arrays.linear import norm
 from minimize_ext._parts.arrays.numpy_space import COMPILED_FROM
 
 
@@ -54,6 +55,14 @@ def test_the_maximum_shows_what_is_not_finite(backend, bad, n):
         x[where] = bad
         space = space_of(x := backend.array(x))
         assert_array_equal(space.floats(*space.compile(largest)(x)), abs(bad))
+
+
+@pytest.mark.parametrize("size", [1e200, 1e-200, 0.0])
+@pytest.mark.parametrize("n", [4, 10_000])
+def test_a_norm_survives_squares_that_are_out_of_range(backend, size, n):
+    x = backend.array(np.full(n, size))
+    with np.errstate(all="ignore"):
+        assert norm(space_of(x), x) == pytest.approx(size * n**0.5, rel=1e-12, abs=0)
 
 
 def test_a_rule_that_branches_on_a_value_is_refused():

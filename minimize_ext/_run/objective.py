@@ -26,6 +26,8 @@ from .sweep import Mapper, WithArgs, chunks, moved_points, moved_rows, sweep_som
 
 _ROWS = "With vectorized=True the points are the rows of x."
 _SQUARES = "To minimise a sum of squares, use `gauss_newton`."
+# A slope from forward differences is worth a whole line search at this many times their error.
+_TRUSTED_SLOPE = 1e3
 
 
 def _at_one_row(fun: Callable[..., Any], x: Array, *args: Any) -> Any:
@@ -254,9 +256,8 @@ class CountedObjective(Stateful):
         differences = self.differences
         if differences is None or differences.central:
             return wolfe
-        if -slope > 1e3 * max(
-            differences.noise_then, differences.truncation, self.precision * abs(f)
-        ):
+        error = max(differences.noise_then, differences.truncation, self.precision * abs(f))
+        if -slope > _TRUSTED_SLOPE * error:
             return wolfe
         return wolfe._replace(max_trials=min(2, wolfe.max_trials))
 
