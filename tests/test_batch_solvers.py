@@ -282,6 +282,19 @@ def test_tensors_get_their_gradients_from_autograd():
     assert_array_equal(result.nfev.numpy(), result.njev.numpy())
 
 
+def test_a_branch_of_a_tensor_function_may_return_constants():
+    torch = pytest.importorskip("torch")
+
+    def fun(x):
+        inside = (x > 0).all(dim=1)
+        if not inside.any():
+            return torch.full((len(x),), torch.inf)
+        return torch.where(inside, (x - 1e-3 * x.abs().log()).sum(dim=1), torch.inf)
+
+    result = minimize_batch(fun, torch.tensor([[3.0, 2.0]], dtype=torch.float64))
+    assert_allclose(result.x.numpy(), 1e-3, rtol=1e-2)
+
+
 def test_the_gpu_kernel_for_small_products_compiles():
     pytest.importorskip("cupy")
     from test_cuda_offline import to_ptx
@@ -333,3 +346,79 @@ def test_data_that_dwarf_the_model_are_fitted(jac):
     result = minimize_batch(decay_residuals, np.ones((3, 3)), (), "gauss_newton", jac, data=y)
     assert result.success.all(), result.message
     assert (result.fun < 1e-12 * sizes[:, 0] ** 2).all()
+
+
+def peak_residuals(x):
+    with np.errstate(all="ignore"):
+        model = x[:, :1] * np.exp(-(((T - x[:, 1:2]) / x[:, 2:]) ** 2))
+    return model - 3 * np.exp(-(((T - 2) / 0.3) ** 2))
+
+
+def test_a_start_at_which_the_model_vanishes_is_no_success():
+    result = minimize_batch(peak_residuals, [[1, 10, 0.1], [1, 2.2, 0.5]], (), "gauss_newton", "cs")
+    assert_array_equal(result.success, [False, True])
+    fixed = minimize_batch(peak_residuals, [[1, 1, 1]], (), "gauss_newton", "cs", [(1, 1)])
+    assert fixed.success.all()
+
+
+def test_verifications_that_lead_nowhere_come_to_an_end():
+    # Far from the peak, each estimate of the noise calls for another.
+    x0, options = [[1, 100, 0.1], [1, 2.2, 0.5]], {"maxfev": 20_000}
+    result = minimize_batch(peak_residuals, x0, method="gauss_newton", options=options)
+    assert result.nfev.max() < 10_000
+    assert_array_equal(result.success, result.fun < 1e-12)
+    assert result.success[1]
+
+
+def test_a_fit_shows_the_variables_on_a_bound():
+    x0, y = decays(20)
+    assert not minimize_batch(decay_residuals, x0, method="gauss_newton", data=y).at_bound.any()
+    bounds = [(0, 2), (None, None), (0, 0)]
+    result = minimize_batch(decay_residuals, x0, (), "gauss_newton", bounds=bounds, data=y)
+    assert_array_equal(result.at_bound, result.x == [2, np.nan, 0])
+    assert 0 < result.at_bound[:, 0].sum() < 20
+
+
+@pytest.mark.parametrize("method", ["gradient_descent", "rmsprop"])
+def test_slopes_meet_a_gtol_that_the_values_cannot_resolve(method):
+    def fun(x):
+        slopes = (x - 1) * [1, 3, 10, 30]
+        return 1e3 + np.sum(slopes * (x - 1), axis=1) / 2, slopes
+
+    x0 = np.random.default_rng(0).normal(size=(20, 4))
+    result = minimize_batch(fun, x0, (), method, True, options={"gtol": 1e-9})
+    assert result.success.all(), result.message
+
+
+def test_a_schedule_goes_by_each_problems_own_steps():
+    # Each raises a false alarm once x[0] has settled, waits for the others, and goes on with them.
+    def fun(x, curvature):
+        slopes = (x - [1, 1e6]) * np.stack([curvature, np.full(len(x), 1e-14)], axis=1)
+        return np.sum(slopes * (x - [1, 1e6]), axis=1) / 2, slopes
+
+    def ends(curvatures):
+        options = {"learning_rate": lambda step: 1 / (1 + step / 500), "maxiter": 120}
+        x0 = np.zeros((len(curvatures), 2))
+        return minimize_batch(fun, x0, (), "sgd", True, None, np.array(curvatures), options).x
+
+    curvatures = [0.3, 0.5, 0.9]
+    assert_array_equal(ends(curvatures), [ends([c])[0] for c in curvatures])
+
+
+def test_bfgs_keeps_to_a_given_c2():
+    x0 = around(rosenbrock.x0)
+    tight = minimize_batch(rosenbrock, x0, jac=rosenbrock.jac, options={"c2": 0.1})
+    assert tight.success.all(), tight.message
+    assert_allclose(tight.x, 1, atol=1e-4)
+    assert tight.nfev.sum() > minimize_batch(rosenbrock, x0, jac=rosenbrock.jac).nfev.sum()
+
+
+def test_a_restarted_simplex_gets_time_to_move_along_a_wall():
+    def fun(x, centres):
+        return np.where(np.sum(x * x, axis=1) <= 1, np.sum((x - centres) ** 2, axis=1), np.nan)
+
+    centres = np.random.default_rng(0).normal(size=(40, 3))
+    centres *= 2 / np.linalg.norm(centres, axis=1, keepdims=True)
+    result = minimize_batch(fun, np.full((40, 3), 0.1), method="nelder_mead", data=centres)
+    assert (result.fun[result.success] > 1.001).sum() <= 1
+    assert result.success.sum() >= 25

@@ -1,16 +1,18 @@
 """Whether each problem of a batch is over, by the same monitor and verification as a single one."""
 
+from dataclasses import replace
 from math import inf
 
 from .._parts.arrays import Array
 from .._parts.arrays.columns import Columns
 from .._parts.batch.per_problem import PerProblem
-from .._parts.report import Report
+from .._parts.report import Lead, Report
 from .._parts.stop import Cause
 from .._parts.tolerances import Tolerances, gradient_norm
 from .._solvers.batch.solver import BatchSolver
 from .curvature_bound import DiagonalBound, SecantBound
 from .monitor import Monitor
+from .site import Site
 from .verdict import FAILURES, Verdict
 from .verification import Verification
 
@@ -18,8 +20,9 @@ RUNNING, IN_DOUBT = 0, 1
 CODES = {cause: code for code, cause in enumerate(Cause, IN_DOUBT + 1)}
 # Beyond this many variables, a matrix for each problem would outweigh the solver's own state.
 _MATRIX_UP_TO = 32
-# A batch keeps no secant pairs, which would show a valley, so it can always afford so many probes.
-_LEAST_PROBES = 16.0
+# So many verifications with no iteration between them are going round in circles, as when two
+# estimates of the noise each call for the other. No limit on iterations would end that.
+_MOST_IN_PLACE = 20
 
 
 class BatchMonitor(Monitor, PerProblem):
@@ -37,13 +40,15 @@ class BatchMonitor(Monitor, PerProblem):
 class BatchTermination(PerProblem):
     """A solver, and how each of its problems stands."""
 
-    per_problem = ("solver", "monitor", "standing", "nit")
+    per_problem = ("solver", "monitor", "standing", "nit", "verified_at", "in_place")
 
     def __init__(self, solver: BatchSolver, tolerances: Tolerances) -> None:
         self.solver, self.tolerances, self.op = solver, tolerances, solver.op
         self.monitor = BatchMonitor(solver, tolerances)
         self.nit = self.standing = self.op.counters(solver.objective.size)
         """`standing` is `RUNNING`, `IN_DOUBT` or one of `CODES`."""
+        self.verified_at = self.in_place = self.nit
+        """The iteration of the last verification, and how many that iteration has had."""
 
     @property
     def succeeded(self) -> Array:
@@ -69,9 +74,11 @@ class BatchTermination(PerProblem):
     def watch(self, report: Report) -> None:
         op, solver, monitor = self.op, self.solver, self.monitor
         self.nit = self.nit + op.ones_where(report.moved)
-        if report.x is None:
-            return
-        monitor.watch(report, solver.x, solver.f, solver.objective.noise(solver.f))
+        assert report.x is not None
+        counted = report
+        if solver.stride > 1:
+            counted = replace(report, moved=report.moved & (self.nit % solver.stride == 0))
+        monitor.watch(counted, solver.x, solver.f, solver.objective.noise(solver.f))
         self.stop(monitor.unbounded, Cause.UNBOUNDED)
         if not solver.pace.may_move:
             self.stop(report.stalled, Cause.DIVERGED)
@@ -90,37 +97,51 @@ class BatchTermination(PerProblem):
         f, everyone = solver.f, self.standing == IN_DOUBT
         accuracy = monitor.accuracy(f, solver.objective.noise(f), self.tolerances.floor(f))
         site = monitor.site(solver.objective, solver.x, solver.g, accuracy)
-        bound: SecantBound | DiagonalBound = DiagonalBound(op, monitor.flattest)
-        if op.n <= _MATRIX_UP_TO:
-            bound = SecantBound(op, site.damping(), op.maximum(monitor.affordable, _LEAST_PROBES))
         verification = Verification(site, everyone, monitor)
+        bound = self._bound(site)
         verification.run(solver.model(), lambda: bound)
         gave, lead, accuracy = verification.gave, verification.lead, site.accuracy
 
         converged, moved = gave(Verdict.CONVERGED), lead.f < f
+        self.stop(converged & ~moved & (self.nit == 0) & solver.is_insensitive(), Cause.STALLED)
         for failure, (cause, _) in FAILURES.items():
             self.stop(gave(failure), cause)
         if op.any(unproven := gave(Verdict.UNPROVEN)):
             monitor.restarted(unproven, accuracy)
             solver.restart(unproven, monitor.futile)
         if op.any(going := moved | gave(Verdict.REMEASURED)):
-            derivatives = []
-            if solver.g is not None:
-                lead.f, *derivatives = solver.objective.evaluate(lead.x, going)
-                finite = self._is_finite(lead.f, derivatives[0])
-                self.stop(going & ~finite & monitor.has_arrived(f, lead.f), Cause.CONVERGED)
-                self.stop(going & ~finite, Cause.STALLED)
-                going = going & finite
-            lead.overlooked = monitor.has_overlooked(f - lead.f)
-            solver.follow(going, lead, derivatives)
-            self.nit = self.nit + op.ones_where(going & moved & ~converged)
+            self.nit = self.nit + op.ones_where(self._follow(lead, going) & moved & ~converged)
         self.stop(converged, Cause.CONVERGED)
         monitor.go_on(solver.x, solver.f, f - solver.f, accuracy.span)
         self.stop(monitor.unbounded, Cause.UNBOUNDED)
         self._check_gradient()
-        self.standing = op.where(
-            (self.standing == IN_DOUBT) & ~monitor.doubtful, RUNNING, self.standing
-        )
+        self._stop_circling()
+        resumed = (self.standing == IN_DOUBT) & ~monitor.doubtful
+        self.standing = op.where(resumed, RUNNING, self.standing)
+
+    def _bound(self, site: Site) -> SecantBound | DiagonalBound:
+        if self.op.n > _MATRIX_UP_TO:
+            return DiagonalBound(self.op, self.monitor.flattest)
+        return SecantBound(self.op, site.damping(), self.monitor.affordable)
+
+    def _follow(self, lead: Lead, going: Array) -> Array:
+        """Move the problems in `going` to `lead`, and say which could: their gradient is finite."""
+        solver, monitor, f = self.solver, self.monitor, self.solver.f
+        derivatives = []
+        if solver.g is not None:
+            lead.f, *derivatives = solver.objective.evaluate(lead.x, going)
+            finite = self._is_finite(lead.f, derivatives[0])
+            self.stop(going & ~finite & monitor.has_arrived(f, lead.f), Cause.CONVERGED)
+            self.stop(going & ~finite, Cause.STALLED)
+            going = going & finite
+        lead.overlooked = monitor.has_overlooked(f - lead.f)
+        solver.follow(going, lead, derivatives)
+        return going
+
+    def _stop_circling(self) -> None:
+        self.in_place = self.op.where(self.nit == self.verified_at, self.in_place + 1, 1)
+        self.verified_at = self.nit
+        self.stop(self.in_place >= _MOST_IN_PLACE, Cause.STALLED)
 
     def _is_finite(self, f: Array, g: Array) -> Array:
         return abs(f if g is None else f + self.op.max_abs(g)) < inf
