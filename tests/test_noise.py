@@ -117,6 +117,23 @@ def test_a_sampled_rate_that_saturates_ends_no_higher_than_it_began(seed):
     assert quadratic(result.x) <= quadratic(np.zeros(3))
 
 
+@pytest.mark.parametrize(
+    ("method", "trials", "seed"),
+    [(cobyqa, 30, 3), (nelder_mead, 30, 3), (cmaes, 30, 2), (cobyqa, 20, 1), (cmaes, 20, 4)],
+    ids=repr,
+)
+def test_the_last_search_keeps_to_a_dip_in_a_plateau(method, trials, seed):
+    rng = np.random.default_rng([seed, 2, trials])
+    least, curvatures = (0.01, [0.25, 0.5]) if trials == 30 else (0.1, [1, 1])
+
+    def rate(x):
+        return 1 - (1 - least) * np.exp(-((x - 1) ** 2) @ curvatures)
+
+    result = method(lambda x: rng.binomial(trials, rate(x)) / trials, np.zeros(2))
+    assert result.success
+    assert rate(result.x) < least + np.sqrt(least * (1 - least) / trials)  # one deviation
+
+
 def test_an_exact_function_with_a_noisy_constraint():
     ball = NonlinearConstraint(noisy(lambda x: x @ x, 0.001, seed=4), -np.inf, 1)
     result = cobyqa(np.sum, np.zeros(3), constraints=ball, feasibility_tol=0.01)

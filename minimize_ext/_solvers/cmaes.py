@@ -50,8 +50,6 @@ _DROWNED = 2.5
 _MOST_DOUBLINGS = 3
 # Under noise, a value is clearly lower or higher than another by so many deviations.
 _SIGNIFICANT = 3.0
-# Two values that are both averages need only differ by so many.
-_ASTRAY = 0.5
 # Even the luckiest of a run's values is not so many deviations low, unless it is an outlier.
 _OUTLYING = 6.0
 # To show that a point is the end, a run starts there again with this share of the sizes.
@@ -506,8 +504,6 @@ class CMAES(DirectSearch):
 
     def finish(self, stop: Stop) -> Stop:
         self.returns_best = not (self.jitter or self.has_outliers)
-        if self.f > self.sure_f + _ASTRAY * self.jitter:
-            self.x, self.f = self.sure_x, self.sure_f  # the regression has gone astray
         spent = stop.cause in (Cause.EVALUATIONS, Cause.TIME)
         if spent and self.draws and not isfinite(self.f):
             return Stop(stop.cause, f"{stop.message} {_NO_DOMAIN}")

@@ -210,7 +210,18 @@ class NoisySearch(Stateful):
         noise = np.append(change / CLEAR, 0 * levels[1:])
         sampler = Sampler(sample.if_finite, centre, levels, abs(levels), noise, *self.view.bounds)
         stencil = sampler.along_axes(edges, 0.0, both_sides=True)
-        return edges if stencil is None else np.minimum(stencil.lengths, stencil.widest)
+        if stencil is None:
+            return edges
+        lengths = stencil.lengths.copy()
+        for i, offset in enumerate(stencil.points[1:] - centre):
+            # Where f saturates, an edge that grew may have leapt far out onto the plateau.
+            rise = stencil.values[i + 1, 0] - levels[0]
+            while lengths[i] > 3 * edges[i] and rise > change:
+                offset = offset / 3
+                if not sample.visit(centre + offset)[0] - levels[0] > rise / 2:
+                    break
+                lengths[i] /= 3
+        return np.minimum(lengths, stencil.widest)
 
     def step(self) -> None:
         """Where the steps gain no more than the noise, check that, and then restart once."""
@@ -237,11 +248,9 @@ class NoisySearch(Stateful):
         self.variances, self.widened = self.variances * _WIDER**POWERS, True
 
     def _has_strayed(self) -> bool:
-        """Whether the model's value has risen clearly above its best, as the region has grown."""
+        """Whether the model's value has risen clearly above its best."""
         risen = self.levels[0] - self.best_levels[0] > _SURE * self.measured > 0
-        if not risen or self.constraints is not None:
-            return False
-        return bool((row_lengths(self.frame) > _GROW * row_lengths(self.best_frame)).all())
+        return bool(risen) and self.constraints is None
 
     def _look_back(self) -> None:
         """Return to the best point if it is still lower: too wide a region smooths a dip away."""

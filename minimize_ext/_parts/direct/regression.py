@@ -19,6 +19,9 @@ _FREE = 1e2
 _DOUBT = 1e-5
 # A rise of this many times the usual one is cut, as it may be a wall or an exponential.
 _WILD = 30.0
+# The noise in proportion to a value is at most this share of it. More could explain away a plateau
+# around a dip, and the region would then grow until it lost the dip.
+_LOUDEST_SHARE = 0.1
 _ROUNDING = 1e-12
 _PASSES = 2
 
@@ -64,7 +67,8 @@ class Regression:
         unit = sizes[0] ** 2
         quietest, loudest = np.minimum(np.square(noise) / unit, _MOST) + _ROUNDING
         share = (levels[0] / magnitude) ** 2 + _ROUNDING
-        most = np.array([loudest, min(loudest / share, _MOST)])
+        relative_limit = (_LOUDEST_SHARE * magnitude) ** 2 / unit
+        most = np.array([loudest, min(loudest / share, relative_limit, _MOST)])
         t = variances / unit if variances.size else np.append(_FIRST[:4], [loudest / 8] * 2)
         for _ in range(_PASSES):
             t[:4] = t[:4].clip(_LEAST, _MOST)
