@@ -5,7 +5,7 @@ well the steps keep their promises. Near one, it is as large as a quadratic hold
 times the noise, since a wide sample shows the minimum best. Everything here is on the host.
 """
 
-from math import inf, isfinite, sqrt
+from math import inf, isfinite
 from typing import NamedTuple
 
 import numpy as np
@@ -19,12 +19,16 @@ from ..report import Lead
 from ..state import Stateful, stored
 from ..stop import Cause, Stop, converged, drowned, is_unbounded
 from ..subproblems.quadratic_program import row_lengths
+from .ellipsoid import Ellipsoid
 from .host_view import EMPTY, HostView, Visits
+from .noise_level import SURE, NoiseLevel
 from .regression import POWERS, Regression
 from .regression_step import Limits, best_step
 from .stencil import CLEAR, Sampler
 from .wall import Wall, wall_between
 
+MOST_VARIABLES = 32
+"""Up to so many, this search ends the run of any method that noise has stopped."""
 # The first region, as a share of each variable's size.
 _FIRST_EDGE = 0.3
 # x0 has misled if an edge had to grow by this factor.
@@ -43,16 +47,8 @@ _DRIFT, _MISFIT = 1.15, 2.0
 _NEGLIGIBLE_MISFIT, _LEAST_RISE = 0.3, 4.0
 # An exact f may show no misfit at all. Then the region stays where it varies by about so many.
 _MOST_RISE = 300.0
-# An axis changes by this power of its share of the curvature, and by no more than this factor.
-_RESHAPING, _MOST_STRETCH = 0.2, 1.5
-# No variable ranges over more than so many times its size, nor over fewer of its last digits.
-_WIDEST, _DIGITS = 1e8, 10.0
-# A value is beyond doubt if it is so many deviations from another.
-_SURE = 3.0
 # Unless some value is so many above the last, f may be nothing but noise.
 _RESOLVED = 8.0
-# f is rounded if so many more values equal the lowest.
-_TIED = 3
 # The search ends when so many calls, and so many for each term, have not gained so many deviations.
 _PATIENCE, _PATIENCE_PER_TERM, _GAIN = 100, 6, 0.7
 # Half-way there, it starts again from a region that is this much wider.
@@ -65,12 +61,19 @@ _SECOND_LOOK, _BETTER = 4, 1.5
 _UNFIT = 10.0
 # The noise is measured again, over this share of the region, once f has fallen to that share.
 _CLOSE_BY, _FALLEN = 1e-3, 0.1
-# And if the fit finds it so much louder, until so many measurements have been pooled.
-_DOUBTED, _MOST_POOLED = 1.6, 3
-# An f that heads for zero has arrived at this share of its fall, with x settled to that share.
-_VANISHED, _SETTLED = 1e-12, 1e-5
+# An f that heads for zero has arrived at this share of its fall.
+_VANISHED = 1e-12
 # A fit holds about so many matrices with a row and a column for each point.
 _MATRICES = 13
+
+
+def patience(n: int) -> int:
+    """The calls without a gain that end a search in `n` variables."""
+    return _PATIENCE + _PATIENCE_PER_TERM * min(_terms(n), 20 * n)
+
+
+def _terms(n: int) -> int:
+    return (n + 1) * (n + 2) // 2
 
 
 class Models(NamedTuple):
@@ -80,6 +83,14 @@ class Models(NamedTuple):
     rows: Regression | None
     wall: Wall | None
 
+    def levels_at(self, u: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """The `values` at `u`, with the model's in the place of f and of any noisy constraint."""
+        c = values[1:]
+        if (rows := self.rows) is not None:
+            errors = rows.values(u) - c
+            c = c + np.where(abs(errors) > _CLOSE_BY * rows.sizes, errors, 0.0)
+        return np.append(self.fit.values(u), c)
+
 
 class NoisySearch(Stateful):
     points: np.ndarray = stored("points", EMPTY, on_host=True)
@@ -88,46 +99,41 @@ class NoisySearch(Stateful):
     centre: np.ndarray = stored("centre", EMPTY, on_host=True)
     levels: np.ndarray = stored("levels", EMPTY, on_host=True)
     """The values at the centre. That of f is the model's."""
-    frame: np.ndarray = stored("frame", EMPTY, on_host=True)
-    """The region is centre + frame @ u, for u in the unit ball."""
+    region: Ellipsoid = stored("region")
     variances: np.ndarray = stored("variances", EMPTY, on_host=True)
     row_variances: np.ndarray = stored("row_variances", EMPTY, on_host=True)
+    """Those of the last fits of f and of the constraints, which the next ones start from."""
     trial: np.ndarray = stored("trial", EMPTY, on_host=True)
     promise: float = stored("promise", 0.0)
     multipliers: np.ndarray = stored("multipliers", EMPTY, on_host=True)
     penalties: np.ndarray = stored("penalties", EMPTY, on_host=True)
     """The next step: where it leads, and its gain in f plus these times the violations."""
     noise: float = stored("noise", 0.0)
-    measured: float = stored("measured_noise", 0.0)
-    measured_f: float = stored("measured_f", 0.0)
-    """The noise as the fit sees it, as it was last measured, and the value where that was."""
-    pooled: int = stored("pooled", 1)
-    """How many measurements have gone into `measured`."""
+    measured: NoiseLevel = stored("measured_noise")
+    """The noise as the fit sees it, and as it was last measured."""
+    row_noise: float = stored("row_noise", 0.0)
+    """What the noise of the active constraints is worth in f."""
     first_f: float = stored("first_f", 0.0)
-    first_sizes: np.ndarray = stored("first_sizes", EMPTY, on_host=True)
-    steps: int = stored("steps", 0)
-    record: np.ndarray = stored("record", EMPTY, on_host=True)
-    quiet: int = stored("quiet_calls", 0)
-    """The calls since the merit function last fell clearly, to its value at the levels `record`."""
-    widened: bool = stored("widened", False)
     highest: float = stored("highest", -inf)
     """Of the finite values of f in any fit."""
-    borrowed: float = stored("borrowed_noise", 0.0)
-    """What the noise of the active constraints is worth in f."""
+    steps: int = stored("steps", 0)
+    record: np.ndarray = stored("record", EMPTY, on_host=True)
+    futile_calls: int = stored("futile_calls", 0)
+    """The calls since the merit function last fell clearly, to its value at the levels `record`."""
+    widened: bool = stored("widened", False)
     best_centre: np.ndarray = stored("best_centre", EMPTY, on_host=True)
     best_levels: np.ndarray = stored("best_levels", EMPTY, on_host=True)
     best_frame: np.ndarray = stored("best_frame", EMPTY, on_host=True)
     """Where the models have been lowest."""
-    fence: np.ndarray = stored("fence", EMPTY, on_host=True)
-    fenced_at: float = stored("fenced_at", inf)
-    """After going back there: each variable's widest range, until f falls below this."""
+    capped_above: float = stored("capped_above", inf)
+    """After going back there, the region may not grow until f falls below this."""
 
     def __init__(self, problem: Problem) -> None:
         self.view, self.space, self.objective = HostView(problem), problem.space, problem.objective
         self.constraints, n = problem.constraints, len(self.view.bounds[0])
-        terms = (n + 1) * (n + 2) // 2
-        self.capacity = max(min(_PER_TERM * terms + 30, _MOST_POINTS), 4 * n)
-        self.patience = _PATIENCE + _PATIENCE_PER_TERM * min(terms, 20 * n)
+        self.region, self.measured = Ellipsoid(self.view), NoiseLevel()
+        self.capacity = max(min(_PER_TERM * _terms(n) + 30, _MOST_POINTS), 4 * n)
+        self.patience = patience(n)
 
     @property
     def has_begun(self) -> bool:
@@ -135,10 +141,10 @@ class NoisySearch(Stateful):
 
     @property
     def has_ended(self) -> bool:
-        f, sizes = self.levels[0], np.maximum(abs(self.centre), np.minimum(self.first_sizes, 1.0))
-        vanished = abs(f) <= _VANISHED * (self.first_f - f)
-        settled = (abs(self.frame).max(axis=1) <= _SETTLED * sizes).all()
-        return self.quiet >= self.patience or bool(vanished and settled)
+        if self.futile_calls >= self.patience:
+            return True
+        vanished = abs(self.levels[0]) <= _VANISHED * (self.first_f - self.levels[0])
+        return bool(vanished) and self.region.has_settled(self.centre)
 
     @property
     def is_resolved(self) -> bool:
@@ -147,7 +153,7 @@ class NoisySearch(Stateful):
     @property
     def is_exact(self) -> bool:
         """Whether the noise is that of the constraints, beside which f has none."""
-        return self.borrowed > _SURE * self.measured
+        return self.row_noise > SURE * self.measured.deviation
 
     def lead(self) -> Lead:
         """The centre, with the model's value."""
@@ -175,7 +181,7 @@ class NoisySearch(Stateful):
         self.space.require(_MATRICES * self.capacity**2, "The regression on a noisy `fun`", advice)
         view, scales, c = self.view, self.objective.scales, EMPTY if c is None else c
         sample, noise = Visits(view), scales.noise
-        telling = _SURE * noise
+        telling = SURE * noise
         centre, guess = view.part(x), _FIRST_EDGE * view.part(scales.guess(x))
         levels = np.append(f, c)
         if np.isfinite(again := sample.visit(centre)).all():  # `f` may be the luckiest of many
@@ -190,11 +196,11 @@ class NoisySearch(Stateful):
             edges = self._first_edges(sample, centre, levels, guess, telling)
 
         self.points, self.values = np.array(sample.points), np.array(sample.values)
-        self.centre, self.levels, self.frame = centre, levels, np.diag(edges)
-        self.measured, self.measured_f, self.first_f = noise, f, max(first_f, f)
-        self.first_sizes, self.variances, self.row_variances = edges / _FIRST_EDGE, EMPTY, EMPTY
+        self.centre, self.levels = centre, levels
+        self.region.frame, self.region.first_sizes = np.diag(edges), edges / _FIRST_EDGE
+        self.measured.deviation, self.measured.f = noise, f
+        self.first_f, self.record = max(first_f, f), levels
         self.multipliers = self.penalties = 0 * c
-        self.record, self.quiet, self.widened, self.highest = levels, 0, False, -inf
         self._note_best()
         self._plan(self._fit(centre, levels), 0 * centre, 1.0)
 
@@ -225,13 +231,14 @@ class NoisySearch(Stateful):
 
     def step(self) -> None:
         """Where the steps gain no more than the noise, check that, and then restart once."""
-        f, stuck = self.levels[0], not self.widened and 2 * self.quiet >= self.patience
-        idle, moved = self.promise < self.noise, abs(f - self.measured_f) > _SURE * self.measured
-        stale = moved and (stuck or (idle and abs(f) < _FALLEN * abs(self.measured_f)))
-        doubted = idle and self.noise > _DOUBTED * self.measured and self.pooled < _MOST_POOLED
-        if self._has_strayed():
+        f, measured, idle = self.levels[0], self.measured, self.promise < self.noise
+        stuck = not self.widened and 2 * self.futile_calls >= self.patience
+        fallen = idle and abs(f) < _FALLEN * abs(measured.f)
+        stale = (stuck or fallen) and not measured.holds_at(f)
+        risen = f - self.best_levels[0] > SURE * measured.deviation > 0
+        if risen and self.constraints is None:
             self._look_back()
-        elif stale or doubted:
+        elif stale or (idle and measured.is_doubted_by(self.noise)):
             self._measure_again()
         elif stuck:
             self._widen()
@@ -240,17 +247,12 @@ class NoisySearch(Stateful):
 
     def _widen(self) -> None:
         """Start again from a wider region, and far wider where a variable has shown nothing."""
-        sample, spans = Visits(self.view), _WIDER * row_lengths(self.frame)
+        sample, spans = Visits(self.view), _WIDER * self.region.extents()
         edges = self._first_edges(sample, self.centre, self.levels, spans, _RESOLVED * self.noise)
         stretch = np.where(edges > _BLIND * spans, edges / spans, 1.0)
         self._take_in(sample)
-        self._set_frame(self.frame * (_WIDER * stretch[:, None]))
+        self.region.adopt(self.region.frame * (_WIDER * stretch[:, None]), self.centre)
         self.variances, self.widened = self.variances * _WIDER**POWERS, True
-
-    def _has_strayed(self) -> bool:
-        """Whether the model's value has risen clearly above its best."""
-        risen = self.levels[0] - self.best_levels[0] > _SURE * self.measured > 0
-        return bool(risen) and self.constraints is None
 
     def _look_back(self) -> None:
         """Return to the best point if it is still lower: too wide a region smooths a dip away."""
@@ -259,16 +261,17 @@ class NoisySearch(Stateful):
         values = values[np.isfinite(values)]
         self._take_in(sample)
         self.best_levels = np.array([values.mean() if values.size else inf])
-        if self.best_levels[0] < self.levels[0] - _BETTER * self.measured:
+        if self.best_levels[0] < self.levels[0] - _BETTER * self.measured.deviation:
             self.centre, self.levels = self.best_centre, self.best_levels
-            self.frame, self.variances = self.best_frame * _SHRINK, EMPTY
-            self.fence = row_lengths(self.frame)
-            self.fenced_at = float(self.levels[0]) - _SURE * self.measured
+            self.region.frame, self.variances = self.best_frame * _SHRINK, EMPTY
+            self.region.cap = self.region.extents()
+            self.capped_above = float(self.levels[0]) - SURE * self.measured.deviation
             self._plan(self._fit(self.centre, self.levels), 0 * self.centre, 1.0)
             self._note_best()
 
     def _note_best(self) -> None:
-        self.best_centre, self.best_levels, self.best_frame = self.centre, self.levels, self.frame
+        self.best_centre, self.best_levels = self.centre, self.levels
+        self.best_frame = self.region.frame
 
     def _try_step(self) -> None:
         """Try the planned step and some points around it, fit anew, and plan the next."""
@@ -279,28 +282,24 @@ class NoisySearch(Stateful):
         around = trial if seen > -2 * self.noise else self.centre
         offsets = np.random.default_rng(self.steps).normal(size=(int(_SPREAD * n) + 1, n))
         for offset in offsets / row_lengths(offsets)[:, None]:
-            sample.visit(around + self.frame.dot(offset))
+            sample.visit(around + self.region.frame.dot(offset))
 
         self._take_in(sample)
         fit, rows, _ = models = self._fit(around, found if seen > 0 else self.levels)
-        old, new = np.linalg.solve(self.frame, (np.array([self.centre, trial]) - around).T).T
-        levels = np.append(fit.values(old), self.levels[1:]), np.append(fit.values(new), found[1:])
-        if rows is not None:  # noisy constraints are better known from their models too
-            for level, place in zip(levels, (old, new), strict=True):
-                errors = rows.values(place) - level[1:]
-                level[1:] += np.where(abs(errors) > _CLOSE_BY * rows.sizes, errors, 0.0)
-        gain = self._merit(levels[0]) - self._merit(levels[1]) if seen > -inf else -inf
-        gain = min(gain, seen + _SURE * fit.noise)
+        old, new = self.region.coordinates(np.array([self.centre, trial]) - around)
+        here, there = models.levels_at(old, self.levels), models.levels_at(new, found)
+        gain = self._merit(here) - self._merit(there) if seen > -inf else -inf
+        gain = min(gain, seen + SURE * fit.noise)
         factor = self._resizing(fit, gain, float(np.linalg.norm(new - old)))
         if gain > 0:
-            self.centre, self.levels = trial, levels[1]
+            self.centre, self.levels = trial, there
         else:
-            levels[0][0] = min(levels[0][0], self.levels[0] + _SURE * fit.noise)
-            self.levels = levels[0]
+            here[0] = min(here[0], self.levels[0] + SURE * fit.noise)
+            self.levels = here
         if self.levels[0] < self.best_levels[0]:
             self._note_best()
-        if self.levels[0] < self.fenced_at:
-            self.fence = EMPTY
+        if self.levels[0] < self.capped_above:
+            self.region.cap = inf
         self._plan(models, new if gain > 0 else old, factor)
         self._keep_count(fit, rows, len(sample.points))
         if self.constraints is None and self.has_ended and not self.is_resolved:
@@ -311,46 +310,32 @@ class NoisySearch(Stateful):
 
     def _fit(self, origin: np.ndarray, levels: np.ndarray) -> Models:
         """Models of the sample, from which the far and the old points are dropped."""
-        u = np.linalg.solve(self.frame, (self.points - origin).T).T
+        u = self.region.coordinates(self.points - origin)
         distances = np.sqrt(np.vecdot(u, u))
         newest = np.argsort(np.maximum(distances, 2.0)[::-1], kind="stable")[: self.capacity]
         kept = np.sort(len(u) - 1 - newest)
-        self.points, self.values, near = (
-            self.points[kept],
-            self.values[kept],
-            distances[kept] < _FAR,
-        )
+        self.points, self.values = self.points[kept], self.values[kept]
+        near = distances[kept] < _FAR
         u, values = u[kept][near], self.values[near]
         seen = values[np.isfinite(values[:, 0]), 0]
         self.highest = max(self.highest, float(seen.max(initial=-inf)))
+        self.measured.allow_for_rounding(levels[0], seen)
         finite, rows = np.isfinite(values).all(axis=1), None
         if self.constraints is not None:
             rows = Regression(
                 u[finite], values[finite, 1:], levels[1:], self.row_variances, (0.0, inf)
             )
-            self.borrowed = float(
-                abs(self.multipliers).dot(rows.sizes) * rows.noise / rows.sizes[0]
-            )
+            self.row_noise = float(abs(self.multipliers).dot(rows.noises))
         if (wall := wall_between(u, finite)) is not None:  # or else what is not finite seems high
             u, values = u[finite], values[finite]
-        least, most = (max(end, self.borrowed) for end in self._noise_range(levels[0], seen))
+        least, most = (max(end, self.row_noise) for end in self.measured.range_at(levels[0]))
         fit = Regression(u, values[:, :1], levels[:1], self.variances, (least, most))
         return Models(fit, rows, wall)
-
-    def _noise_range(self, f: float, values: np.ndarray) -> tuple[float, float]:
-        """What the noise can be near a value of `f`. It may be in proportion to that."""
-        steps = np.diff(np.sort(values))
-        if not steps[:_TIED].any() and steps.any():  # f is rounded, and close by seems exact
-            rounding = float(steps[steps > 0].min()) / sqrt(12)
-            self.measured, self.measured_f = max(rounding, self.measured), f
-        measured, then = self.measured, self.measured_f
-        least = measured / 2 if abs(f - then) <= _SURE * measured else 0.0
-        return least, 2 * measured * max(1.0, abs(f) / (abs(then) + measured))
 
     def _resizing(self, fit: Regression, gain: float, length: float) -> float:
         """The factor for the region, after a step of this `length` in it."""
         noise, bold = fit.noise, length > 0.8
-        if gain < -_SURE * noise:
+        if gain < -SURE * noise:
             return _SHRINK
         if self.promise <= noise:
             return _DRIFT if fit.misfit < _MISFIT * noise or (bold and gain > 0) else 1 / _DRIFT
@@ -371,28 +356,30 @@ class NoisySearch(Stateful):
         if self.is_exact and self.promise <= self.noise and rise > _MOST_RISE * self.noise:
             factor = min(factor, 1 / _DRIFT)
 
-        lower, upper, c = *(side - self.centre for side in self.view.bounds), self.levels[1:]
-        if self.constraints is not None:
-            lower = np.append(self.constraints.lower - c, lower)
-            upper = np.append(self.constraints.upper - c, upper)
-        limits = Limits(lower, upper, self.frame)
-        if wall is not None:  # which is one more bound
-            room = max(wall.height - wall.normal.dot(centre), 0.0)
-            frame = np.vstack((self.frame, wall.normal))
-            limits = Limits(np.append(lower, -inf), np.append(upper, room), frame)
+        limits = self._limits(wall, centre)
         step, self.multipliers = best_step(fit, rows, centre, factor, limits, self.multipliers)
         self.promise = (fit.values(centre) - fit.values(centre + step)).item()
         if rows is not None:
             jacobian, curvatures = rows.derivatives(centre)
+            c, violation = self.levels[1:], self.view.violation
             after = c + rows.values(centre + step) - rows.values(centre)
-            self._weigh(
-                self.view.violation(c) - self.view.violation(after), 1 / row_lengths(jacobian), rise
-            )
+            self._weigh(violation(c) - violation(after), 1 / row_lengths(jacobian), rise)
             hessian = hessian - np.tensordot(self.multipliers, curvatures, 1)
             self.row_variances = rows.variances * factor**POWERS
-        self.trial = self.centre + self.frame.dot(step)
+        self.trial = self.centre + self.region.frame.dot(step)
         self.variances = fit.variances * factor**POWERS
-        self._reshape(gradient, hessian, factor)
+        self.region.adopt(self.region.reshaped(gradient, hessian, self.noise) * factor, self.centre)
+
+    def _limits(self, wall: Wall | None, centre: np.ndarray) -> Limits:
+        """The room that the constraints, the bounds and the wall leave for a step."""
+        frame, (lower, upper) = self.region.frame, (side - self.centre for side in self.view.bounds)
+        if self.constraints is not None:
+            lower = np.append(self.constraints.lower - self.levels[1:], lower)
+            upper = np.append(self.constraints.upper - self.levels[1:], upper)
+        if wall is not None:
+            frame, lower = np.vstack((frame, wall.normal)), np.append(lower, -inf)
+            upper = np.append(upper, max(wall.height - wall.normal.dot(centre), 0.0))
+        return Limits(lower, upper, frame)
 
     def _weigh(self, removed: np.ndarray, weights: np.ndarray, rise: float) -> None:
         """Set penalties that exceed the multipliers, and that make the planned step a gain."""
@@ -401,63 +388,37 @@ class NoisySearch(Stateful):
             penalty = max(penalty, -2 * self.promise / distance)
         self.penalties, self.promise = penalty * weights, self.promise + penalty * distance
 
-    def _reshape(self, gradient: np.ndarray, hessian: np.ndarray, factor: float) -> None:
-        """Move the region towards one over which f changes alike in all directions."""
-        curvatures, axes = np.linalg.eigh(hessian)
-        logs = np.log((abs(curvatures) + abs(gradient.dot(axes))) / 2 + 0.3 * self.noise + 1e-300)
-        most = np.log(_MOST_STRETCH)
-        logs = (_RESHAPING * (logs.mean() - logs)).clip(-most, most)
-        self._set_frame(self.frame.dot(axes) * (factor * np.exp(logs - logs.mean())))
-
-    def _set_frame(self, frame: np.ndarray) -> None:
-        """Adopt `frame`, as far as the bounds and the digits of x allow."""
-        sizes = np.maximum(abs(self.centre), self.first_sizes)
-        widest = np.minimum(
-            _WIDEST * self.first_sizes + abs(self.centre), np.diff(self.view.bounds, axis=0)[0]
-        )
-        if self.fence.size:
-            widest = np.minimum(widest, self.fence)
-        frame = frame * np.minimum(widest / row_lengths(frame), 1.0)[:, None]
-        units = row_lengths(frame) + _DIGITS * self.space.eps * sizes * (self.centre != 0)
-        left, lengths, _ = np.linalg.svd(frame / units[:, None])
-        if lengths[-1] < (least := sqrt(self.space.eps) / 100):
-            frame = units[:, None] * left * np.maximum(lengths, least)
-        self.frame = frame
-
     def _keep_count(self, fit: Regression, rows: Regression | None, calls: int) -> None:
         f, merit = float(self.levels[0]), self._merit(self.levels)
-        size, first_size = abs(self.centre).max(), self.first_sizes.max()
+        size, first_size = abs(self.centre).max(), self.region.first_sizes.max()
         if is_unbounded(f, self.first_f, size, first_size, self.space.huge):
             raise Stop(Cause.UNBOUNDED)
         noise = self.noise
         if rows is not None:
-            noise += self.penalties.dot(rows.sizes) * (_SURE * rows.noise / rows.sizes[0])
+            noise += SURE * self.penalties.dot(rows.noises)
         # A record that was a model's mistake does not stand.
         if not -_GAIN * noise <= merit - self._merit(self.record) <= _RESOLVED * noise:
-            self.record, self.quiet, self.widened = self.levels, 0, False
+            self.record, self.futile_calls, self.widened = self.levels, 0, False
         elif fit.misfit < _UNFIT * noise:
-            self.quiet += calls
+            self.futile_calls += calls
 
     def _measure_again(self) -> None:
         """The fit takes all that it cannot explain for noise, so that is held to a measurement."""
         op, sample = NumPySpace(self.centre), Visits(self.view)
-        offset = self.frame.dot(scattered(op, self.steps)) * _CLOSE_BY
+        offset = self.region.frame.dot(scattered(op, self.steps)) * _CLOSE_BY
         offset = self.view.inwards(self.centre, offset) / 8
 
         def line(t: float, wanted: bool) -> float:
             return float(sample.visit(self.centre + t * offset)[0] - sample.values[0][0])
 
-        found, before = scatter_along(op, line, 1.0, True).deviation, self.measured
+        found = scatter_along(op, line, 1.0, True).deviation
         self._take_in(sample)
-        if _SURE * max(found, self.borrowed) < self.noise:
-            self.quiet = 0
-        found = found or self.noise
-        pooled = self.pooled if _SURE * found > before else 0
-        self.measured = sqrt((pooled * before * before + found * found) / (pooled + 1))
-        self.pooled = pooled + 1
-        if isfinite(f := float(sample.values[0][0])) and abs(f - self.levels[0]) > _SURE * found:
+        if SURE * max(found, self.row_noise) < self.noise:
+            self.futile_calls = 0
+        self.measured.pool(found := found or self.noise)
+        if isfinite(f := float(sample.values[0][0])) and abs(f - self.levels[0]) > SURE * found:
             self.levels = np.append(f, self.levels[1:])
-        self.measured_f = float(self.levels[0])
+        self.measured.f = float(self.levels[0])
 
     def _take_in(self, sample: Visits) -> None:
         self.points = np.concatenate((self.points, sample.points))

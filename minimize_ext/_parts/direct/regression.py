@@ -90,6 +90,11 @@ class Regression:
         self.misfit = float(np.sqrt(t[1:4].sum() * unit))
         """For the first column: the noise, and what a quadratic misses at the edge of the ball."""
 
+    @property
+    def noises(self) -> np.ndarray:
+        """The noise in each column."""
+        return self.sizes * (self.noise / self.sizes[0])
+
     def values(self, point: np.ndarray) -> np.ndarray:
         z, (a, b, c) = self.u.dot(point), self.terms
         kernel = _FREE * (1 + z + self.squares * point.dot(point)) + z * z * (a + z * (b + z * c))
