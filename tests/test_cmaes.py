@@ -14,6 +14,7 @@ from minimize_ext._parts.box import Box
 from minimize_ext._parts.evolution.folding import Folding
 from minimize_ext._parts.evolution.gaussian import Gaussian
 from minimize_ext._parts.evolution.normals import normals
+from minimize_ext._parts.evolution.progress import Progress
 from minimize_ext.problems import rastrigin, rosenbrock
 
 
@@ -54,12 +55,20 @@ def test_a_time_limit_is_spent_too():
     assert given_time.success
 
 
+def phase_of(solver):
+    run, progress = solver["run"], Progress()
+    if solver["is_polishing"] or run["is_over"]:
+        return "polish" if solver["is_polishing"] else "end"
+    progress.restore(run["progress"], NumPySpace(solver["x"]))
+    return "probe" if progress.is_probe_due else "evolve"
+
+
 def test_a_search_resumes_exactly_in_every_phase(tmp_path):
     fun, _ = landscape(3, 1, rotated=True)
     whole, part, phases = search(fun, 3, maxfev=3000, rng=5), None, set()
     for maxiter in range(4, whole.nit, 9):
         part = search(fun, 3, maxfev=3000, maxiter=maxiter, rng=5, resume=part)
-        phases.add(vars(part)["_snapshot"]["solver"]["phase"])
+        phases.add(phase_of(vars(part)["_snapshot"]["solver"]))
     search(fun, 3, maxfev=3000, maxiter=maxiter, resume=part, checkpoint=tmp_path / "run.npz")
     resumed = search(fun, 3, maxfev=3000, resume=tmp_path / "run.npz")
     assert phases >= {"evolve", "probe", "polish"}
@@ -104,7 +113,7 @@ def test_a_diagonal_model_takes_many_variables_in_mixed_units():
         return np.sqrt((((x - 1) * units) ** 2).sum(-1))
 
     result = cmaes(fun, np.zeros(150), sigma0=1, maxiter=1500, vectorized=True)
-    assert vars(result)["_snapshot"]["solver"]["gaussian"]["factor"].shape == (150,)
+    assert vars(result)["_snapshot"]["solver"]["run"]["gaussian"]["factor"].shape == (150,)
     assert result.fun < 1e-3
 
 
@@ -213,6 +222,21 @@ def test_a_budget_goes_to_looking_for_a_small_domain():
     assert "not finite at any point" in short.message
     for resume in (None, short):
         assert_allclose(cmaes(fun, np.zeros(5), maxfev=3000, resume=resume, **given).x, 1.5)
+
+
+@pytest.mark.parametrize(("n", "maxfev"), [(2, 500), (5, 1200)])
+def test_a_budget_leaves_room_for_the_last_search_under_noise(n, maxfev):
+    rng = np.random.default_rng(maxfev)
+
+    def fun(x):
+        return ((x - 1) ** 2).sum(-1) + 0.1 * rng.normal(size=len(x))
+
+    short, whole = (cmaes(fun, np.full(n, 4.0), maxfev=k, vectorized=True) for k in (100, maxfev))
+    assert not short.success
+    assert "has a noise of about" in short.message
+    assert whole.success
+    assert "noise in `fun`, of about" in whole.message
+    assert ((whole.x - 1) ** 2).sum() < 0.05
 
 
 def test_random_nan_does_not_hide_the_noise():

@@ -9,12 +9,14 @@ import numpy as np
 
 from .._parts import checks
 from .._parts.arrays import Array
+from .._parts.direct import noisy_search
+from .._parts.direct.noise_level import SURE
 from .._parts.direct.simplex import FIRST_EDGE
-from .._parts.evolution.gaussian import Gaussian, default_popsize
+from .._parts.evolution.evolution import Evolution
+from .._parts.evolution.gaussian import default_popsize
 from .._parts.evolution.normals import normals
-from .._parts.evolution.probes import confirmed, is_one_valley, repeat
-from .._parts.evolution.progress import Progress
 from .._parts.evolution.region import Region
+from .._parts.evolution.repeats import Repeats
 from .._parts.evolution.restarts import Restarts
 from .._parts.evolution.scans import Scans
 from .._parts.problem import Problem
@@ -28,14 +30,12 @@ from .solver import Options, Pace, Spec
 
 # A full model takes about 10 n² calls to learn.
 _FULL_UP_TO = 100
-# No spread grows beyond this share of the range. The folded function would show no trend.
-_MOST_OF_WIDTH = 0.15
 # Where f is not finite at x0, so many generations look for a point where it is.
 _FIRST_TRIES = 8
 # With a budget they go on, in so many ever wider rounds, and then from the narrowest again.
 _FIRST_ROUNDS = 8
-# A run has settled once its values agree to this share of their scale, or its points to that.
-_SETTLED_F, _SETTLED_X = 1e-12, 1e-11
+# A run has settled once its values agree to this share of their scale.
+_SETTLED = 1e-12
 # A run is given up if it is behind the best by so many times its recent gains, or a polish by that.
 _HOPELESS, _HOPELESS_POLISH = 3.0, 1e3
 # That waits until every spread has fallen to this share, and a large run's polish until that.
@@ -44,14 +44,6 @@ _CONTRACTED, _RIPE = 0.15, 0.04
 _GRADIENTS = 20
 # So many directions must all show one smooth valley.
 _DIRECTIONS = 3
-# Noise rules the ranking once the middle half of a generation is within so many deviations.
-_DROWNED = 2.5
-# The population is then doubled, up to so often in a run.
-_MOST_DOUBLINGS = 3
-# Under noise, a value is clearly lower or higher than another by so many deviations.
-_SIGNIFICANT = 3.0
-# Even the luckiest of a run's values is not so many deviations low, unless it is an outlier.
-_OUTLYING = 6.0
 # To show that a point is the end, a run starts there again with this share of the sizes.
 _RESTART_SHARE = 1e-4
 _LOCAL = "The point is a local minimum."
@@ -128,36 +120,19 @@ class CMAES(DirectSearch):
     measures = True
 
     region: Region = stored("region")
-    scans: Scans = stored("axis_scans")
-    gaussian: Gaussian = stored("gaussian")
-    progress: Progress = stored("progress")
+    run: Evolution = stored("run")
     restarts: Restarts = stored("restarts")
+    scans: Scans = stored("axis_scans")
+    repeats: Repeats = stored("repeats")
     local: Polish = stored("polish")
-    phase: str = stored("phase", "evolve")
-    """Which of `_PHASES` takes the next step."""
+    is_polishing: bool = stored("is_polishing", False)
     seed: int = stored("seed", 0)
     draws: int = stored("draws", 0)
     first_f: float = stored("first_f", inf)
-    run_x: Array = stored("run_x")
-    run_f: float = stored("run_f", inf)
-    """The value at `run_x`, the present run's best point, or under noise its mean."""
-    probed_at: int = stored("probed_at", 0)
-    contracted: bool = stored("contracted", False)
-    """Whether the run has narrowed to one region."""
-    may_polish: bool = stored("may_polish", True)
-    """Whether the run has yet to try a polish."""
     rugged: bool = stored("rugged", False)
     """Whether a sample has ever spanned more than one smooth valley."""
-    jitter: float = stored("jitter", 0.0)
-    """The standard deviation of repeated calls at one point."""
-    doublings: int = stored("doublings", 0)
     verified_f: float = stored("verified_f", inf)
     """The value down to which the last verification holds."""
-    sure_x: Array = stored("sure_x")
-    sure_f: float = stored("sure_f", inf)
-    """The last best value that further calls at its point have borne out."""
-    has_outliers: bool = stored("has_outliers", False)
-    """Whether one was not borne out. From then on, every gain is confirmed before it is taken."""
 
     def __init__(self, problem: Problem, options: CMAESOptions) -> None:
         super().__init__(problem, options)
@@ -169,10 +144,10 @@ class CMAES(DirectSearch):
         space.require(elements, "The population", f"{advice}, or use `lbfgsb`.")
         self.sigma0 = None if options.sigma0 is None else self._checked(options.sigma0)
         self.seed = 0 if options.rng is None else int(options.rng.integers(2**53))
-        self.gaussian, self.progress = Gaussian(space, diagonal), Progress()
+        self.region = region = Region(space, self.box)
+        self.run, self.scans = Evolution(problem, region, diagonal), Scans(problem, region)
         self.restarts, self.local = Restarts(n, self.popsize), Polish(problem)
-        self.region = Region(space, self.box)
-        self.scans = Scans(problem, self.region)
+        self.repeats = Repeats(problem)
         self._may_restart = bool(options.restarts)
         self._clock: tuple[float, int] | None = None
         self._most_calls, self._limits_calls = inf, False
@@ -206,27 +181,26 @@ class CMAES(DirectSearch):
             x, f = self.look_for_domain()
         self.require_finite(f)
         self.x, self.f, self.first_f, self.draws = x, f, f, max(self.draws, _FIRST_TRIES)
-        self.gaussian.begin(self.region.unfold(x), self.region.spreads, self.popsize)
-        self.begin_run(x, f)
+        self.run.begin(x, f, self.region.spreads, self.popsize)
 
     def look_for_domain(self) -> tuple[Array, float]:
         """The best of a generation about x0. Each round of tries is twice as wide as the last."""
-        rounds, tries = divmod(self.draws, _FIRST_TRIES)
-        spreads = self.region.spreads * ((tries + 1) * 2 ** (rounds % _FIRST_ROUNDS))
-        offsets = normals(self.space, self.seed, self.draws, self.popsize) * spreads
-        points = self.region.fold(self.region.unfold(self.region.origin) + offsets)
-        order, values = self.ranked(points)
+        region, (rounds, tries) = self.region, divmod(self.draws, _FIRST_TRIES)
+        spreads = region.spreads * ((tries + 1) * 2 ** (rounds % _FIRST_ROUNDS))
+        points = region.fold(region.unfold(region.origin) + self.normals(self.popsize) * spreads)
+        order, values = self.run.ranked(points)
         self.draws += 1
-        return self.best_of(points, order), self.space.floats(values[0])[0]
+        return self.run.best_of(points, order), self.space.floats(values[0])[0]
 
     def step(self) -> Report:
         self.impose_default_limit()
-        return _PHASES[self.phase](self)
-
-    def pause(self) -> None:
-        self.impose_default_limit()
-        if self.jitter and not self.objective.scales.noise:  # which a single NaN hides from others
-            self.objective.scales.note_noise(self.jitter, self.f, True)
+        if self.scans.is_under_way:
+            return self.scan()
+        if self.is_polishing:
+            return self.polish()
+        if self.run.is_over:
+            return self.end_run()
+        return self.probe() if self.run.progress.is_probe_due else self.evolve()
 
     def impose_default_limit(self) -> None:
         """`limits` cannot, as it is not told whether there is a `maxtime`."""
@@ -235,102 +209,65 @@ class CMAES(DirectSearch):
 
     def evolve(self) -> Report:
         """One generation."""
-        space, xp, gaussian = self.space, self.space.xp, self.gaussian
-        count = gaussian.popsize
-        z = normals(space, self.seed, self.draws, count)
-        y = gaussian.shaped(z)
-        points = self.region.fold(gaussian.mean + y * gaussian.sigma)
-        order, values = self.ranked(points)
-        ranks = 0, count // 4, count // 2, (3 * count) // 4, count - 1
-        low, *quartiles, high = space.floats(*(values[rank] for rank in ranks))
-        if low == -inf:
-            raise Stop(Cause.UNBOUNDED)
-        if self.has_outliers and low < self.run_f and not self.jitter:
-            low = self.confirmed(self.best_of(points, order), low)
+        run, noisy = self.run, self.repeats.noise > 0
+        run.generation(self.normals(run.gaussian.popsize), None if noisy else self.trusted)
         self.draws += 1
-        self.progress.record(low, quartiles)
-        if low < self.run_f and not self.jitter:
-            self.take(self.best_of(points, order), low)
-        if low == inf:  # like any step that leaves the domain, the next is shorter
-            centre = gaussian.mean if self.run_f == inf else self.region.unfold(self.run_x)
-            gaussian.mean, gaussian.sigma = centre, gaussian.sigma / 2
-        else:
-            usable = count if high < inf else int(space.floats(xp.count_nonzero(values < inf))[0])
-            gaussian.learn(xp.take(z, order, axis=0), xp.take(y, order, axis=0), usable)
-        if self.box is not None and not self.contracted:
-            gaussian.sigma /= max(self.spread_over(self.region.widths) / _MOST_OF_WIDTH, 1.0)
-
-        age, window = self.progress.count, self.progress.window
+        if run.f < self.f and not noisy:
+            self.x, self.f = run.x, run.f
         if self.is_running_out():
-            self.phase = "descend"
-        elif age >= window and self.has_ended():
-            self.phase = "end_run"
-        elif age - self.probed_at >= 2 + min(age // 6, window // 2):
-            self.phase = "probe"
+            self.descend()
+        elif run.progress.count >= run.progress.window:
+            run.is_over = self.has_ended()
         return ITERATED
-
-    def ranked(self, points: Array) -> tuple[Array, Array]:
-        """The rows from best to worst, and their values, with inf for NaN."""
-        xp, values = self.space.xp, self.objective.values(points)
-        values = xp.where(xp.isnan(values), xp.full_like(values, inf), values)
-        order = xp.argsort(values, stable=True)
-        return order, xp.take(values, order)
-
-    def best_of(self, points: Array, order: Array) -> Array:
-        return self.space.xp.take(points, order[:1], axis=0)[0, :]
 
     def has_ended(self) -> bool:
         """Whether the run has settled, has stagnated, or cannot catch up with an earlier one."""
-        f, (low, gains) = self.run_f, self.progress.recent()
-        if gains <= self.negligible(f) + self.objective.noise(f) and not self.jitter:
+        run, (low, gains) = self.run, self.run.progress.recent()
+        if gains <= self.negligible(run.f) + self.objective.noise(run.f) and not self.repeats.noise:
             return True
         behind = self.verified_f < inf and low - self.f > _HOPELESS * gains
-        return (behind and self.contracted) or self.progress.has_stagnated()
+        return (behind and run.contracted) or run.progress.has_stagnated()
 
     def negligible(self, f: float) -> float:
-        return _SETTLED_F * min(abs(f), abs(self.first_f - f)) + self.tolerances.floor(f)
+        return _SETTLED * min(abs(f), abs(self.first_f - f)) + self.tolerances.floor(f)
 
     def is_running_out(self) -> bool:
-        """Whether a restart has a new best point, and only just the budget to verify it."""
-        objective = self.objective
+        """Whether there is a new best point, and only just the budget to verify it.
+
+        The first run is cut short only where noise rules it, and a regression is to follow.
+        """
+        objective, n = self.objective, self.space.n
         began, calls = self._clock = self._clock or (monotonic(), objective.nfev)
-        if self.is_verified or self.verified_f == inf:
+        regresses = self.repeats.noise > 0 and n <= noisy_search.MOST_VARIABLES
+        if self.is_verified or not (self.verified_f < inf or (regresses and self.run.doublings)):
             return False
-        needed = self.gaussian.popsize + 200 + 50 * self.space.n
+        needed = self.run.gaussian.popsize + 200 + 50 * n + regresses * noisy_search.patience(n)
         seconds = (monotonic() - began) * needed / max(objective.nfev - calls, 1)
         late = monotonic() + 2 * seconds > objective.deadline
         return late or objective.nfev + needed > objective.maxfev
 
     def probe(self) -> Report:
         """Find out whether f is smooth over the sample, or else whether it is random."""
-        space, gaussian, jitter = self.space, self.gaussian, self.jitter
+        run, repeats, noise = self.run, self.repeats, self.repeats.noise
         self.require_bounded()
-        centre, share = self.region.fold(gaussian.mean), self.spread_over(self.region.spreads)
-        f, smooth = self.objective.value(centre), False
-        if self.is_ripe(share):
-            offsets = gaussian.shaped(normals(space, self.seed, self.draws, _DIRECTIONS))
-            smooth = is_one_valley(
-                self.problem,
-                lambda y: self.region.fold(gaussian.mean + y * gaussian.sigma),
-                f,
-                offsets,
-            )
-        if not smooth and isfinite(f) and (jitter or self.verified_f == inf):
-            f, variance = repeat(self.problem, centre, f, 3 if jitter else 1)
-            self.jitter = sqrt((variance + jitter * jitter) / 2 if jitter else variance)
-        if self.has_outliers and -inf < f < self.run_f:
-            f = self.confirmed(centre, f)
+        centre, share = self.region.fold(run.gaussian.mean), run.spread_over(self.region.spreads)
+        f = self.objective.value(centre)
+        smooth = self.is_ripe(share) and run.is_one_valley(f, self.normals(_DIRECTIONS))
+        if not smooth and isfinite(f) and (noise or self.verified_f == inf):
+            f, noise = repeats.averaged(centre, f)
+        if -inf < f < run.f:
+            f = self.trusted(centre, f)
 
-        self.draws, self.probed_at = self.draws + 1, self.progress.count
-        self.rugged, self.contracted = self.rugged or not smooth, share <= _CONTRACTED
-        self.may_polish = self.may_polish and not smooth
-        finest = self.region.spreads * _SETTLED_X + abs(centre) * (4 * space.eps)
-        self.phase = (
-            "descend" if smooth else "evolve" if self.spread_over(finest) > 1 else "end_run"
-        )
-        if self.jitter:
+        self.draws, repeats.noise, self.rugged = self.draws + 1, noise, self.rugged or not smooth
+        run.progress.probed_at, run.contracted = run.progress.count, share <= _CONTRACTED
+        if smooth:
+            run.may_polish = False
+            self.descend()
+        else:
+            run.is_over = run.has_collapsed(centre)
+        if noise:
             self.take_mean(centre, f)
-        elif -inf < f < self.run_f:
+        elif -inf < f < run.f:
             self.take(centre, f)
         return BUSY
 
@@ -339,115 +276,99 @@ class CMAES(DirectSearch):
         n, objective = self.space.n, self.objective
         affordable = n <= _FULL_UP_TO or objective.nfev + _GRADIENTS * n <= objective.maxfev
         narrow = share <= _RIPE or not self.restarts.is_large
-        return self.may_polish and not self.jitter and narrow and affordable
-
-    def spread_over(self, lengths: Array) -> float:
-        """The largest of the variables' spreads, each as a share of its length."""
-        space = self.space
-        return space.floats(space.max_abs(self.gaussian.spreads() / (lengths + space.tiny)))[0]
+        return self.run.may_polish and not self.repeats.noise and narrow and affordable
 
     def require_bounded(self) -> None:
         space = self.space
         first = abs(self.region.origin) + self.region.spreads
-        size, first_size = space.floats(space.max_abs(self.run_x), space.max_abs(first))
-        if is_unbounded(self.run_f, self.first_f, size, first_size, space.huge):
+        size, first_size = space.floats(space.max_abs(self.run.x), space.max_abs(first))
+        if is_unbounded(self.run.f, self.first_f, size, first_size, space.huge):
             raise Stop(Cause.UNBOUNDED)
 
-    def confirmed(self, x: Array, f: float) -> float:
-        return confirmed(self.problem, x, f, _OUTLYING * self.jitter + self.negligible(f))
+    def trusted(self, x: Array, f: float) -> float:
+        """The value to take for a gain, which is `f` unless there have been outliers."""
+        return self.repeats.confirmed(x, f, self.negligible(f)) if self.repeats.has_outliers else f
+
+    def discard_outlier(self) -> bool:
+        """Evaluate the best point again. If its value was a fluke, give it up and say so."""
+        f = self.repeats.confirmed(self.x, self.f, self.negligible(self.f))
+        if fluke := f > self.f:
+            self.x, self.f = self.repeats.discard(self.x, f)
+        return fluke
 
     def take(self, x: Array, f: float) -> None:
-        self.run_x, self.run_f = x, f
+        self.run.x, self.run.f = x, f
         if f < self.f:
             self.x, self.f = x, f
 
     def take_mean(self, x: Array, f: float) -> None:
         """Under noise the mean stands for a run, as its lowest value was only the luckiest."""
-        gaussian, progress = self.gaussian, self.progress
+        run, noise = self.run, self.repeats.noise
         if isfinite(f):
-            self.run_x, self.run_f = x, f
+            run.x, run.f = x, f
             # It must clearly beat a verified point, but replaces any other unless clearly worse.
-            margin = _SIGNIFICANT * self.jitter
-            if f < (self.f - margin if self.is_verified else self.f + margin):
+            if f < self.f + (-SURE if self.is_verified else SURE) * noise:
                 self.x, self.f = x, f
-        if 2 * progress.count >= progress.window and progress.scatter() < _DROWNED * self.jitter:
-            if (doublings := self.doublings) == _MOST_DOUBLINGS:
-                self.phase = "end_run"
-                return
-            # A mean that has wandered off, as it may on a periodic function, is brought back.
-            lost = self.verified_f == inf and self.x is not x
-            share = self.spread_over(self.region.spreads)
-            sigma = gaussian.sigma * min(2.0, (0.5 if lost else 1.0) / share)
-            mean = self.region.unfold(self.x) if lost else gaussian.mean
-            gaussian.renew(mean, sigma, 2 * gaussian.popsize)
-            self.begin_run(self.run_x, self.run_f)
-            self.doublings = doublings + 1
+        run.outgrow_noise(noise, self.x if self.verified_f == inf and self.x is not x else None)
 
-    def descend(self) -> Report:
-        """Set the polish going from the run's best point."""
-        if self.jitter:
-            return self.end_run()
-        self.local.set_out(self.run_x)
-        self.phase = "polish"
-        return BUSY
+    def descend(self) -> None:
+        """Have the polish set out from the run's best point. Under noise, end the run there."""
+        self.is_polishing, self.run.is_over = not self.repeats.noise, self.repeats.noise > 0
+        self.local.has_set_out = False
 
     def polish(self) -> Report:
-        local = self.local
+        local, run = self.local, self.run
+        if not local.has_set_out:
+            local.set_out(run.x)
+            return BUSY
         moved = local.advance()
-        if local.f < self.run_f:
+        if local.f < run.f:
             self.take(local.x, local.f)
             self.require_bounded()
         behind = local.f - self.f > _HOPELESS_POLISH * local.left
-        if behind or local.has_arrived(self.negligible(local.f)):
-            self.phase = "end_run"
-        elif local.stuck:  # as at a kink, where the evolution does better
-            self.phase = "end_run" if self.is_running_out() else "evolve"
+        ended = behind or local.has_arrived(self.negligible(local.f))
+        # Where it sticks, as at a kink, the evolution does better.
+        run.is_over = ended or (local.stuck and self.is_running_out())
+        self.is_polishing = not (ended or local.stuck)
         return ITERATED if moved else BUSY
 
     def end_run(self) -> Report:
         """Have a new best point verified, and then go on as the budget allows."""
-        self.phase = "end_run"
         if not self.is_verified:
-            if (f := self.confirmed(self.x, self.f)) > self.f:
-                self.discard_outlier(f)
-                if not self.is_verified:
-                    self.evolve_at_best(_RESTART_SHARE)
-                return BUSY
-            self.sure_x, self.sure_f = self.x, self.f
-            left = abs(self.f)  # where f heads for zero, all of it may be
-            return Report(False, True, self.x, self.f, None, left, left)
-        if self.is_scan_due():
-            self.phase, self.run_x, self.run_f = "scan", self.x, self.f
+            if not self.discard_outlier():
+                self.repeats.sure_x, self.repeats.sure_f = self.x, self.f
+                left = abs(self.f)  # where f heads for zero, all of it may be
+                return Report(False, True, self.x, self.f, None, left, left)
+            if not self.is_verified:
+                self.evolve_at_best(_RESTART_SHARE)
+        elif self.is_scan_due():
+            self.scans.is_under_way = True
         elif self.has_budget:
             self.begin_restart()
         else:
             raise self.success()
         return BUSY
 
-    def discard_outlier(self, f: float) -> None:
-        """Return to the best point that is known, now that the value at `x` proves to be `f`."""
-        self.x, self.f = (self.x, f) if f < self.sure_f else (self.sure_x, self.sure_f)
-        self.has_outliers = True
-
     def is_scan_due(self) -> bool:
-        return self.scans.is_due and (self.has_budget or (self.rugged and not self.jitter))
+        return self.scans.is_due and (self.has_budget or (self.rugged and not self.repeats.noise))
 
     def scan(self) -> Report:
         """Search one axis from end to end."""
-        scans = self.scans
+        scans, noise = self.scans, self.repeats.noise
         x, f = scans.lowest_on_axis(self.x, self.f, self.generator().random())
-        if self.has_outliers and f < self.f:
-            f = self.confirmed(x, f)
-        if f < min(self.f - _SIGNIFICANT * self.jitter, self.verified_f):
-            self.take(x, f)
+        wanted = min(self.f - SURE * noise, self.verified_f)
+        if f < wanted and noise:  # it was the luckiest of many
+            f, _ = self.repeats.averaged(x, self.objective.value(x))
+        if -inf < f < wanted and (f := self.trusted(x, f)) < wanted:
+            self.x, self.f = x, f
         scans.axis, self.draws = scans.axis + 1, self.draws + 1
         if scans.axis == self.space.n:
-            self.gaussian.begin(
-                self.region.unfold(self.x), scans.reach() * _RESTART_SHARE, self.popsize
-            )
-            self.begin_run(self.x, self.f)
+            self.run.begin(self.x, self.f, scans.reach() * _RESTART_SHARE, self.popsize)
             scans.end(paid=not self.is_verified)
-            self.phase = "descend" if scans.is_due else "end_run"
+            if self.is_verified:
+                self.run.is_over = True
+            else:
+                self.descend()
         return ITERATED
 
     def begin_restart(self) -> None:
@@ -459,24 +380,28 @@ class CMAES(DirectSearch):
         self.draws += 1
         self.scans.is_due = self.scans.have_paid and self.restarts.is_large
         self.objective.scales.note_noise(0.0, self.f, True)  # it was that of another place
-        self.gaussian.begin(self.region.unfold(x), self.region.spreads * width, popsize)
-        self.begin_run(x, inf)
+        self.run.begin(x, inf, self.region.spreads * width, popsize)
 
-    def begin_run(self, x: Array, f: float) -> None:
-        self.progress.begin(self.space.n, self.gaussian.popsize)
-        self.run_x, self.run_f, self.phase = x, f, "evolve"
-        self.probed_at, self.doublings, self.contracted, self.may_polish = 0, 0, False, True
+    def pause(self) -> None:
+        self.impose_default_limit()
+        self.share_noise()
+
+    def share_noise(self) -> None:
+        """Tell the termination of the noise, which a single NaN hides from its own measurement."""
+        if self.repeats.noise and not self.objective.scales.noise:
+            self.objective.scales.note_noise(self.repeats.noise, self.f, True)
 
     def is_misled_by_noise(self) -> bool:
-        return self.jitter > 0  # otherwise f is rugged, and its lowest value is real
+        return self.repeats.noise > 0  # otherwise f is rugged, and its lowest value is real
 
     def escape(self, negligible: float, stalled: bool) -> bool:
-        if self.jitter:  # the verification's few calls overlook more than a population does
-            negligible = min(negligible, _SIGNIFICANT * self.jitter)
-        gained = self.f < self.sure_f - negligible  # by the verification's last step
-        if gained and (f := self.confirmed(self.x, self.f)) > self.f:
-            self.discard_outlier(f)
-        self.verified_f, self.phase = self.f - negligible, "end_run"
+        if (
+            noise := self.repeats.noise
+        ):  # a verification's few calls overlook more than a population
+            negligible = min(negligible, SURE * noise)
+        if self.f < self.repeats.sure_f - negligible:  # by the verification's last step
+            self.discard_outlier()
+        self.verified_f, self.run.is_over = self.f - negligible, True
         return self.is_scan_due() or self.has_budget
 
     def follow(self, lead: Lead) -> None:
@@ -488,22 +413,17 @@ class CMAES(DirectSearch):
         self.evolve_at_best(_RESTART_SHARE)
 
     def evolve_at_best(self, stride: float) -> None:
-        """Go on from `x` with the shape that has been learnt, at this share of the sizes."""
-        gaussian, mean = self.gaussian, self.region.unfold(self.x)
-        if 0 < (share := self.spread_over(self.sizes())) < inf:
-            gaussian.renew(mean, gaussian.sigma * stride / share, self.popsize)
-        else:
-            gaussian.begin(mean, self.sizes() * stride, self.popsize)
-        self.begin_run(self.x, self.f)
+        self.run.go_on_from(self.x, self.f, self.sizes(), stride, self.popsize)
 
     def sizes(self) -> Array:
         return self.objective.scales.sizes(self.x) + self.space.tiny
 
     def success(self) -> Stop:
-        return drowned(self.jitter) if self.jitter else converged(_LOCAL)
+        return drowned(self.repeats.noise) if self.repeats.noise else converged(_LOCAL)
 
     def finish(self, stop: Stop) -> Stop:
-        self.returns_best = not (self.jitter or self.has_outliers)
+        self.returns_best = not (self.repeats.noise or self.repeats.has_outliers)
+        self.share_noise()
         spent = stop.cause in (Cause.EVALUATIONS, Cause.TIME)
         if spent and self.draws and not isfinite(self.f):
             return Stop(stop.cause, f"{stop.message} {_NO_DOMAIN}")
@@ -512,6 +432,9 @@ class CMAES(DirectSearch):
         if stop.cause is Cause.CONVERGED and self.is_verified:
             return Stop(stop.cause, f"{stop.message} {_NO_CLAIM}")
         return stop
+
+    def normals(self, rows: int) -> Array:
+        return normals(self.space, self.seed, self.draws, rows)
 
     def generator(self) -> np.random.Generator:
         return np.random.default_rng([self.seed, self.draws])
@@ -535,9 +458,3 @@ class CMAES(DirectSearch):
         if tuple(spreads.shape) not in ((), (1,), (space.n,)) or not space.xp.all(usable):
             raise ValueError("`sigma0` must be a positive number, or one for each variable.")
         return spreads + space.zeros(space.n)
-
-
-_PHASES = {
-    phase.__name__: phase
-    for phase in (CMAES.evolve, CMAES.probe, CMAES.descend, CMAES.polish, CMAES.end_run, CMAES.scan)
-}

@@ -16,6 +16,7 @@ _VANISHED = 1e-14
 class Polish(LBFGSB):
     first_f: float = stored("first_f", 0.0)
     steps: int = stored("steps", 0)
+    has_set_out: bool = stored("has_set_out", False)
     left: float = stored("left", 0.0)
     """About what is still to be gained."""
     stuck: bool = stored("stuck", False)
@@ -28,7 +29,7 @@ class Polish(LBFGSB):
         self.objective.differences.central = True  # which measures the steps for this place
         self.start(x)
         self.first_f, self.steps, self.left, self.stuck = self.f, 0, 0.0, False
-        self.last_gain = LBFGSB.last_gain
+        self.last_gain, self.has_set_out = LBFGSB.last_gain, True
 
     def advance(self) -> bool:
         """Take a step, and say whether it moved."""

@@ -14,12 +14,19 @@ class Progress(Stateful):
     window: int = stored("window", 1)
     """So many generations show what a run still gains."""
     count: int = stored("count", 0)
+    probed_at: int = stored("probed_at", 0)
+    """The `count` when f was last probed around the mean."""
     lows: list[float] = stored("lows", ())
     medians: list[float] = stored("medians", ())
     ranges: list[float] = stored("ranges", ())
 
+    @property
+    def is_probe_due(self) -> bool:
+        """Probes grow rarer with the age of the run."""
+        return self.count - self.probed_at >= 2 + min(self.count // 6, self.window // 2)
+
     def begin(self, n: int, popsize: int) -> None:
-        self.window, self.count = 5 + 20 * n // popsize, 0
+        self.window, self.count, self.probed_at = 5 + 20 * n // popsize, 0, 0
         self.lows, self.medians, self.ranges = [], [], []
 
     def record(self, low: float, quartiles: list[float]) -> None:

@@ -17,6 +17,7 @@ class Scans(Stateful):
     """The next to be searched."""
     count: int = stored("count", 0)
     is_due: bool = stored("is_due", True)
+    is_under_way: bool = stored("is_under_way", False)
     have_paid: bool = stored("have_paid", False)
     """Whether one has ever found a lower valley."""
 
@@ -43,5 +44,5 @@ class Scans(Stateful):
 
     def end(self, paid: bool) -> None:
         """A scan that has found a lower valley is followed by another."""
-        self.axis, self.count = 0, self.count + 1
+        self.axis, self.count, self.is_under_way = 0, self.count + 1, False
         self.is_due, self.have_paid = paid, self.have_paid or paid
