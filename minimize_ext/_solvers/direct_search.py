@@ -1,4 +1,4 @@
-"""What Nelder-Mead and Powell share: status codes, limits, first steps and restarts."""
+"""What Nelder-Mead, Powell and CMA-ES share: status codes, limits, first steps and restarts."""
 
 from math import inf, isfinite
 

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import inf
+from math import inf, nextafter
 from typing import Any
 
 from .._parts import checks
@@ -155,11 +155,14 @@ class NelderMead(DirectSearch):
         f = value(x)
         if not values[0] <= f < values[-2]:
             sizes = coefficients(count, self.adaptive)
-            expands, outside = f < values[0], f < values[-1]
-            length = sizes.expand if expands else sizes.outside if outside else sizes.inside
+            if expands := f < values[0]:
+                length, to_beat = sizes.expand, f
+            elif f < values[-1]:  # a tie will do for an outside contraction
+                length, to_beat = sizes.outside, nextafter(f, inf)
+            else:
+                length, to_beat = sizes.inside, values[-1]
             second = trial_point(self.space, centroid, worst, length, lower, upper)
-            f_second = value(second)
-            if f_second < f if expands else f_second <= f if outside else f_second < values[-1]:
+            if (f_second := value(second)) < to_beat:
                 x, f = second, f_second
             elif not expands:
                 self._shrink(sizes.shrink)
@@ -220,10 +223,7 @@ class NelderMead(DirectSearch):
         return {"final_simplex": (points, space.asarray(values))}
 
     def _value(self, x: Array) -> float:
-        f = self.objective.value(x)
-        if f == -inf:
-            raise Stop(Cause.UNBOUNDED)
-        return f if f < inf else inf
+        return _rankable(self.objective.value(x))
 
     def _value_within_walls(self, x: Array) -> float:
         space = self.space
@@ -251,10 +251,7 @@ class NelderMead(DirectSearch):
         for i in self._movable():
             points.append(point := self.space.copy(x))
             point[i] = moved[i]
-            (value,) = self.space.floats(found[i])
-            if value == -inf:
-                raise Stop(Cause.UNBOUNDED)
-            values.append(value if value < inf else inf)
+            values.append(_rankable(*self.space.floats(found[i])))
         return points, values
 
     def _rebuild(self) -> Report:
@@ -296,6 +293,13 @@ class NelderMead(DirectSearch):
         moved = [shrunk(best, vertex, share) for vertex in others]
         moved = [project(self.space, point, self.lower, self.upper) for point in moved]  # rounding
         self._adopt([best, *moved], [self.values[0], *map(self._value, moved)], self.age + 1)
+
+
+def _rankable(f: float) -> float:
+    """A vertex's value, with inf for NaN."""
+    if f == -inf:
+        raise Stop(Cause.UNBOUNDED)
+    return f if f < inf else inf
 
 
 def _checked(space: Space, simplex: Any) -> Array:

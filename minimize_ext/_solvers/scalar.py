@@ -19,6 +19,8 @@ from .._parts.stop import Cause, Stop, is_unbounded
 from .solver import Spec
 
 EPS = sys.float_info.epsilon
+# An x within so many absolute tolerances of zero is known to too few digits.
+_NEAR_ZERO = 1e6
 _STATUS = {Cause.NOT_FINITE: 2}
 _MESSAGES = {
     Cause.ITERATIONS: "Maximum number of iterations exceeded. Raise `maxiter` to go on.",
@@ -86,18 +88,10 @@ class ScalarSolver:
         # Zero has no size of its own to be found relative to.
         atol = EPS * width if width < 1e3 else 1e3 * EPS
         atol = 1e-300 + (atol if self.xatol is None else self.xatol / 3)
-        while True:
-            a, x, b, fa, fx, fb = bracket = self.narrow(bracket, rtol, atol)
-            if self.xatol is not None or abs(x) > 1e6 * atol or atol < 1e-280:
-                break
-            if min(a, b) < 0 < max(a, b) and x and (f0 := self.objective.trial(0.0)) <= fx:
-                x, fx = 0.0, f0
-                bracket = a, x, b, fa, fx, fb
-            # If f still varies so near zero, x is in far smaller units than the bracket is.
-            varies = any(1e-9 * abs(fx) < end - fx < inf for end in (fa, fb))
-            if not (varies and fx) or 0 in {a, b} & {self.low, self.high}:
-                break
-            atol *= 1e-12
+        bracket = self.narrow(bracket, rtol, atol)
+        if self.xatol is None and abs(bracket[1]) <= _NEAR_ZERO * atol:
+            bracket, atol = self.narrow_near_zero(bracket, rtol, atol)
+        a, x, b, fa, fx, fb = bracket
         if fx < -1e15 and is_unbounded(fx, start_f, 0.0, 0.0, sys.float_info.max):
             raise Stop(Cause.UNBOUNDED)
         if not (fa < inf or fb < inf or (a, b) == (self.low, self.high)):
@@ -107,6 +101,20 @@ class ScalarSolver:
         if (level < fa - fx < inf or level < fb - fx < inf) and self.xtol is self.xatol is None:
             return self.inspect_cusp(bracket, atol)
         return x, fx
+
+    def narrow_near_zero(self, bracket: Bracket, rtol: float, atol: float) -> tuple[Bracket, float]:
+        """Try zero itself, and go on with an ever finer `atol` while f varies in the bracket."""
+        while abs(bracket[1]) <= _NEAR_ZERO * atol and atol >= 1e-280:
+            a, x, b, fa, fx, fb = bracket
+            if min(a, b) < 0 < max(a, b) and x and (f0 := self.objective.trial(0.0)) <= fx:
+                bracket, fx = (a, 0.0, b, fa, f0, fb), f0
+            # If f still varies so near zero, x is in far smaller units than the bracket is.
+            varies = any(1e-9 * abs(fx) < end - fx < inf for end in (fa, fb))
+            if not (varies and fx) or 0 in {a, b} & {self.low, self.high}:
+                break
+            atol *= 1e-12
+            bracket = self.narrow(bracket, rtol, atol)
+        return bracket, atol
 
     def inspect_cusp(self, bracket: Bracket, atol: float) -> tuple[float, float]:
         """Narrow a bracket to its last digits, and stop if what it holds is a pole."""
