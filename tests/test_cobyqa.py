@@ -75,3 +75,24 @@ def test_recalled_points_save_calls_in_a_curved_valley():
     quadratic, linear = (ROSENBROCK.solve(method) for method in (cobyqa, cobyla))
     assert quadratic.success
     assert quadratic.nfev < 0.7 * linear.nfev
+
+
+@pytest.mark.parametrize("method", [cobyla, cobyqa], ids=repr)
+def test_steps_stop_short_of_a_bound_where_f_is_not_finite(method):
+    weights, least = np.array([-6, -2, 1, 3]), []
+
+    def entropy(x):
+        least.append(x.min())
+        with np.errstate(all="ignore"):
+            return x @ (np.log(x) - weights)
+
+    result = method(entropy, np.ones(4), bounds=[(0, None)] * 4)
+    assert_allclose(result.x, np.exp(weights - 1), rtol=1e-3)
+    assert least.count(0) < 25
+
+
+def test_an_exponential_wall_does_not_swamp_the_models():
+    with np.errstate(over="ignore"):
+        result = cobyqa(lambda x: np.sum(np.exp(100 * x) / 100 - x), [-1.5, -2.5, -3, -2])
+    assert result.success
+    assert result.nfev < 450

@@ -8,7 +8,7 @@ from cases import BOWL, QUADRATIC, each_method
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import OptimizeWarning, lsq_linear, rosen
 
-from minimize_ext import nelder_mead, powell
+from minimize_ext import cmaes, nelder_mead, powell
 from minimize_ext._parts.direct.simplex import coefficients
 
 both = each_method(lambda spec: spec.name in ("nelder_mead", "powell"))
@@ -202,6 +202,14 @@ def test_the_final_simplex_keeps_its_shape_with_fixed_variables():
 
 def test_nelder_mead_leaves_a_start_that_is_not_finite():
     assert_solved(nelder_mead(lambda x: Q(x) if x[0] > 0.5 else np.nan, [0.4, 1]), [1, -2])
+
+
+@pytest.mark.parametrize("method", [nelder_mead, cmaes], ids=repr)
+@pytest.mark.parametrize("start", [1.0, 7.0])
+def test_minus_infinity_at_a_vertex_or_in_a_generation_is_unbounded(method, start):
+    result = method(lambda x: -np.inf if x[0] > 9 else x[1] ** 2 - x[0], [start, 1.0])
+    assert "unbounded" in result.message
+    assert np.isfinite(result.fun)
 
 
 def test_powell_never_rises():

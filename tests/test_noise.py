@@ -142,6 +142,12 @@ def test_an_exact_function_with_a_noisy_constraint():
     assert result.fun == pytest.approx(-np.sqrt(3), abs=0.003)
 
 
+def test_a_noisy_equality_needs_a_tolerance():
+    circle = NonlinearConstraint(noisy(lambda x: x @ x, 0.01), 1, 1)
+    assert not cobyqa(np.sum, np.zeros(2), constraints=circle).success
+    assert cobyqa(np.sum, np.zeros(2), constraints=circle, feasibility_tol=0.1).success
+
+
 def test_a_regression_that_would_not_fit_in_memory_is_refused(monkeypatch):
     monkeypatch.setattr(space, "_ALWAYS_FITS", 0)
     monkeypatch.setattr(space.Space, "_free_bytes", lambda self: 100_000)

@@ -150,6 +150,10 @@ def test_unbounded_below(method, fun):
     assert result.fun == fun(result.x) > -math.inf
 
 
+def test_a_pole_on_a_bound_is_unbounded():
+    assert "unbounded" in bounded(lambda x: -1 / x**8, bounds=(0, 1)).message
+
+
 @free
 def test_a_flat_function_has_no_bracket(method):
     result = method(lambda x: 1.0)

@@ -10,8 +10,9 @@ from .._parts import checks
 from .._parts.arrays import Array
 from .._parts.constraints import ConstrainedLead, Derivatives, Sample
 from .._parts.direct.host_view import HostView
+from .._parts.direct.open_box import OpenBox
 from .._parts.direct.simplex_model import SimplexModel
-from .._parts.direct.stencil import Sampler, Stencil, balanced_scale
+from .._parts.direct.stencil import Sampler, balanced_scale
 from .._parts.patterns import scattered
 from .._parts.problem import Problem
 from .._parts.report import BUSY, ITERATED, STALLED, Lead, Report
@@ -36,8 +37,6 @@ _FLATTEST = 0.1
 _CALLS_PER_STEP = 4
 # An edge of a first simplex changes some function by this share, which noise is unlikely to.
 _FIRST_RESPONSE = 1e-2
-# A step goes this share of the way to a bound on which a function was not finite.
-_TO_BOUNDARY = 0.99
 # SciPy's default for `tol`, which the final resolution is never coarser than.
 _SCIPY_TOL = 1e-4
 _NOISY_CONSTRAINTS = (
@@ -88,6 +87,10 @@ class Plan(NamedTuple):
     """The decrease of the merit function that the models predict."""
     urgent: bool
     """Whether the step is worth trying however short it is, as it mends a violation."""
+
+
+def _values(sample: Sample) -> np.ndarray:
+    return np.array([sample.f, *sample.c.tolist()])
 
 
 class COBYLA(Constrained):
@@ -175,8 +178,7 @@ class COBYLA(Constrained):
     """Trust-region steps since the simplex was built."""
     geometry_steps: int = stored("geometry_steps", 0)
     """Since the last trust-region step. Narrow bounds may leave no room for a good simplex."""
-    open_bounds: np.ndarray = stored("open_bounds", EMPTY, on_host=True)
-    """If it is not empty: for each variable, the share of the way to a bound that steps may go."""
+    bounds: OpenBox = stored("open_bounds")
 
     def __init__(self, problem: Problem, options: COBYLAOptions) -> None:
         super().__init__(problem, options, options.catol)
@@ -192,7 +194,8 @@ class COBYLA(Constrained):
         self.moving = slice(None) if self.free.all() else np.flatnonzero(self.free)
         """The variables that the model has."""
         self.model_box = self.low[self.moving], self.high[self.moving]
-        self.unit_box = -np.ones(len(self.model_box[0])), np.ones(len(self.model_box[0]))
+        self.bounds, ones = OpenBox(*self.model_box), np.ones(len(self.model_box[0]))
+        self.unit_box = -ones, ones
 
     @classmethod
     def default_limits(
@@ -243,7 +246,8 @@ class COBYLA(Constrained):
         sample = self.evaluate_at(simplex.points[0] + step * simplex.scale)
         self.multipliers, self.penalty = multipliers, penalty
         self.steps, self.geometry_steps = self.steps + 1, 0
-        if not (finite := sample.excess < inf) and self.open_bounds_at(sample):
+        finite = sample.excess < inf
+        if not finite and self.bounds.open_at(sample.point[self.moving], simplex.points[0]):
             return ITERATED
         x, f, gained = self.x, self.f, self.gain_at(sample) if finite else -inf
         ratio = gained / gain
@@ -254,18 +258,17 @@ class COBYLA(Constrained):
             radius = max(0.5 * radius, length * (2 if ratio > _VERY_GOOD else 1))
         self.radius = radius if radius > 1.5 * resolution else resolution
         self.outdated = radius > _OUTGROWN or self.steps > self.trust.lifetime * (len(step) + 1)
-        if finite and not (ratio < -1e3 and simplex.is_wild(np.append(sample.f, sample.c))):
+        if finite and not (ratio < -1e3 and simplex.is_wild(_values(sample))):
             self.take_in(sample, ratio > 0)
         return Report(True, False, x, f, None, gained) if ratio > 0 else ITERATED
 
     def improve_geometry(self, vertex: int) -> bool:
         """Replace `vertex` by a point far from the opposite face, if one has finite values."""
-        for place in self.places_for(vertex):
+        box = None if self.box is None else self.bounds.reach_from(self.simplex.points[0])
+        for place in self.simplex.places_for(vertex, max(0.5 * self.radius, self.resolution), box):
             if (sample := self.evaluate_at(place)).excess < inf:
                 self.bad_step, self.geometry_steps = False, self.geometry_steps + 1
-                # Until the penalty has a value, f would be all that counts.
-                comparable = self.penalty > 0 or sample.excess == 0
-                self.take_in(sample, comparable and self.gain_at(sample) > 0, vertex)
+                self.take_in(sample, self.gain_at(sample) > 0, vertex)
                 return True
         return False
 
@@ -299,8 +302,8 @@ class COBYLA(Constrained):
         simplex, radius, constraints = self.simplex, self.radius, self.constraints
         lower, upper = self.unit_box
         if self.box is not None:
-            (low, high), centre = self.reachable_box(), simplex.points[0]
-            reach = simplex.scale * radius
+            centre, reach = simplex.points[0], simplex.scale * radius
+            low, high = self.bounds.reach_from(centre)
             lower = np.maximum((low - centre) / reach, lower)
             upper = np.minimum((high - centre) / reach, upper)
         if constraints is None:
@@ -320,51 +323,11 @@ class COBYLA(Constrained):
         # The penalty must exceed the multipliers, and make this step a gain. It falls gradually.
         pull, before = multipliers / self.weights, self.infeasibility(self.violation)
         needed, removed = 1.5 * sqrt(pull.dot(pull)), before - after
-        penalty = self.penalty
-        if not relaxed:
-            slope = simplex.gradients[0]
-            penalty = min((needed + penalty) / 2, 10 * (needed + sqrt(slope.dot(slope))))
-        penalty = max(needed, penalty)
+        penalty = max(needed, self.penalty if relaxed else (needed + self.penalty) / 2)
         if removed > 0:
             penalty = max(penalty, 2 * rise / removed) or abs(self.f) or 1.0
         urgent = removed > 0.1 * before and self.strictness.dot(self.violation) > 1
         return Plan(step, multipliers, penalty, penalty * removed - rise, urgent)
-
-    def places_for(self, vertex: int) -> list[np.ndarray]:
-        """Points that are far from the face opposite `vertex`, the more promising one first."""
-        simplex = self.simplex
-        normal, centre = simplex.inverse[:, vertex - 1], simplex.points[0]
-        step = normal * (max(0.5 * self.radius, self.resolution) / sqrt(normal.dot(normal)))
-        slopes = simplex.gradients.dot(step)
-        rise = slopes.item(0)
-        if self.constraints is not None:
-            ahead, behind = (self.violation_of(self.c + side) for side in (slopes[1:], -slopes[1:]))
-            rise += 0.5 * self.penalty * (self.infeasibility(ahead) - self.infeasibility(behind))
-        step *= simplex.scale
-        sides = [centre - step, centre + step] if rise > 0 else [centre + step, centre - step]
-        if self.box is None:
-            return sides
-        low, high = self.reachable_box()
-        sides = [np.minimum(np.maximum(side, low), high) for side in sides]
-        heights = [abs(((side - centre) / simplex.scale).dot(normal)) for side in sides]
-        enough = 0.7 * max(heights)
-        return [side for side, height in zip(sides, heights, strict=True) if height >= enough]
-
-    def reachable_box(self) -> tuple[np.ndarray, np.ndarray]:
-        (low, high), shares, centre = self.model_box, self.open_bounds, self.simplex.points[0]
-        if not shares.size:
-            return low, high
-        return centre + shares * (low - centre), centre + shares * (high - centre)
-
-    def open_bounds_at(self, sample: Sample) -> bool:
-        """Stop short of the bounds that `sample`, which is not finite, is on. True if new."""
-        (low, high), point, centre = self.model_box, sample.point[self.moving], self.point
-        moved = abs(point - centre[self.moving])
-        hit = np.minimum(point - low, high - point) < 0.1 * (1 - _TO_BOUNDARY) * moved
-        shares = self.open_bounds if self.open_bounds.size else np.ones(len(point))
-        if is_new := bool((hit & (shares == 1)).any()):
-            self.open_bounds = np.where(hit, _TO_BOUNDARY, shares)
-        return is_new
 
     def evaluate_at(self, moving: np.ndarray) -> Sample:
         if isinstance(self.moving, slice):
@@ -389,7 +352,7 @@ class COBYLA(Constrained):
     def take_in(self, sample: Sample, as_centre: bool, vertex: int | None = None) -> None:
         if as_centre:
             self.move_to(sample)
-        point, values = sample.point[self.moving], np.array([sample.f, *sample.c.tolist()])
+        point, values = sample.point[self.moving], _values(sample)
         try:
             self.simplex.add(point, values, self.noise, as_centre, self.radius, vertex)
         except np.linalg.LinAlgError:  # rounding has flattened the simplex
@@ -407,7 +370,7 @@ class COBYLA(Constrained):
     def sampler(self) -> Sampler:
         def visit(moving: np.ndarray) -> np.ndarray | None:
             sample = self.evaluate_at(moving)
-            return np.array([sample.f, *sample.c.tolist()]) if sample.excess < inf else None
+            return _values(sample) if sample.excess < inf else None
 
         here = np.append(self.f, self.c)
         sizes = np.maximum(abs(here), np.append(0.0, self.magnitudes))
@@ -428,7 +391,8 @@ class COBYLA(Constrained):
             response = self.precision**0.5
         if (stencil := sampler.along_axes(edges, response, both_sides=not afresh)) is None:
             return STALLED
-        hessians = self.first_hessians(sampler, stencil, local)
+        pairs = len(edges) * (len(edges) - 1) / 2
+        hessians = sampler.hessians(stencil, mixed=local and _CALLS_PER_STEP * self.steps >= pairs)
 
         sizes = stencil.lengths / _FIRST_RADIUS if afresh else self.sizes()[self.moving]
         force, pull = self.multipliers.dot(stencil.slopes[1:]), stencil.slopes[0]
@@ -445,20 +409,6 @@ class COBYLA(Constrained):
         self.outdated, self.bad_step, self.steps, self.geometry_steps = False, False, 0, 0
         self.measure_rows()
         return BUSY
-
-    def first_hessians(self, sampler: Sampler, stencil: Stencil, local: bool) -> np.ndarray:
-        """Second derivatives in the units of x. Only a `local` stencil has mixed ones."""
-        simplex, (functions, n) = self.simplex, stencil.curvatures.shape
-        hessians = np.zeros((functions, n, n))
-        if local and _CALLS_PER_STEP * self.steps >= n * (n - 1) / 2:
-            hessians = sampler.mixed_derivatives(stencil)
-        elif local:  # keep those that were learnt, as far as they are plausible
-            learnt = simplex.hessians / simplex.scale / simplex.scale[:, None]
-            roots = np.sqrt(abs(stencil.curvatures))
-            most = roots[:, :, None] * roots[:, None, :]
-            hessians = np.fmin(np.fmax(learnt, -most), most)
-        hessians[:, range(n), range(n)] = stencil.curvatures
-        return hessians
 
     def begin_afresh(self, shares: np.ndarray | float) -> None:
         """Have the next step forget the models, and move each variable by `shares` of its size."""

@@ -125,7 +125,7 @@ class COBYQA(COBYLA):
     first_f: float = stored("first_f", inf)
     row_noise: np.ndarray = stored("row_noise", EMPTY, on_host=True)
     """Roughly, that of each constraint."""
-    drowning: bool = stored("drowning", False)
+    is_regressing: bool = stored("is_regressing", False)
     """Whether noise has put an end to interpolation."""
 
     def __init__(self, problem: Problem, options: COBYQAOptions) -> None:
@@ -147,7 +147,7 @@ class COBYQA(COBYLA):
         return inf if maxiter is None else maxiter, max(1000, 500 * n) if maxfev is None else maxfev
 
     def step(self) -> Report:
-        if self.drowning:
+        if self.is_regressing:
             return self.noisy_step()
         if not (self.tested or self.outdated):
             return self.test_for_noise()
@@ -168,7 +168,7 @@ class COBYQA(COBYLA):
             noise = noise or view.scatter_at(self.x, self.f)  # a NaN spoils the first
         objective.scales.note_noise(noise, self.f, noise > 0)
         self.tested, self.first_f, self.row_noise = True, self.f, jumps[1:]
-        self.drowning = bool(rises[0] < _CLEAR_AT_FIRST * noise)
+        self.is_regressing = bool(rises[0] < _CLEAR_AT_FIRST * noise)
         return BUSY
 
     def noisy_step(self) -> Report:
@@ -191,11 +191,11 @@ class COBYQA(COBYLA):
         spreads = abs(self.simplex.rises).max(axis=0)
         blurred = spreads < _CLEAR * np.append(self.objective.scales.noise, self.row_noise)
         active = (self.multipliers != 0) | (self.violation > 0)
-        self.drowning = bool(
+        self.is_regressing = bool(
             (blurred[1:] & active).any()
             or (blurred[0] and not self.search.view.is_on_step(self.x, self.f))
         )
-        return BUSY if self.drowning else super().reduce_resolution()
+        return BUSY if self.is_regressing else super().reduce_resolution()
 
     def incumbent(self) -> tuple[Array, float]:
         """In the middle of a step, a point may have been lower than the centre."""

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.linalg.lapack import dposv, dsyevd
 
 from ..state import stored
+from .host_view import EMPTY
 from .simplex_model import SimplexModel
 
 # So many points are recalled: as many as a quadratic has terms and a few more, up to a limit.
@@ -23,43 +24,22 @@ _ROUNDING = 1e-10
 
 
 class RecallingModel(SimplexModel):
-    old_points: np.ndarray = stored("old_points", np.empty(0), on_host=True)
-    old_values: np.ndarray = stored("old_values", np.empty(0), on_host=True)
+    old_points: np.ndarray = stored("old_points", EMPTY, on_host=True)
+    old_values: np.ndarray = stored("old_values", EMPTY, on_host=True)
     """The newest first."""
     pending: list[np.ndarray] = stored("pending", (), on_host=True)
     """Those that have left since the last fit, each followed by its values."""
 
-    def begin(
-        self, points: np.ndarray, values: np.ndarray, scale: np.ndarray, hessians: np.ndarray
-    ) -> None:
-        if self.old_points.size:
-            self._recall(self.points[1:], self.values[1:])
-        else:
-            self.old_points, self.old_values = points[:0], values[:0]
-        super().begin(points, values, scale, hessians)
-
-    def _exchange(
-        self,
-        point: np.ndarray,
-        values: np.ndarray,
-        as_centre: bool,
-        vertex: int | None,
-        hessians: np.ndarray,
-        noise: np.ndarray,
-    ) -> None:
-        leaving = (point, values) if vertex is None else (self.points[vertex], self.values[vertex])
-        super()._exchange(point, values, as_centre, vertex, hessians, noise)
-        self.pending = pending = [*leaving, *self.pending]
-        if len(pending) == 2 * _BETWEEN_FITS:
-            self._recall(np.array(pending[::2]), np.array(pending[1::2]))
-            self.pending = []
-            self._explain_old_points(noise)
-
-    def _recall(self, points: np.ndarray, values: np.ndarray) -> None:
-        n = points.shape[1]
-        kept = min(n * (n + 5) // 2, _MOST_RECALLED) - len(points)
-        self.old_points = np.concatenate((points, self.old_points[: max(kept, 0)]))
-        self.old_values = np.concatenate((values, self.old_values[: max(kept, 0)]))
+    def _retire(self, point: np.ndarray, values: np.ndarray, noise: np.ndarray) -> None:
+        self.pending = pending = [point, values, *self.pending]
+        if len(pending) < 2 * _BETWEEN_FITS:
+            return
+        n = len(point)
+        kept = max(min(n * (n + 5) // 2, _MOST_RECALLED), _BETWEEN_FITS)
+        self.old_points = np.append(pending[::2], self.old_points).reshape(-1, n)[:kept]
+        self.old_values = np.append(pending[1::2], self.old_values).reshape(-1, len(values))[:kept]
+        self.pending = []
+        self._explain_old_points(noise)
 
     def _explain_old_points(self, noise: np.ndarray) -> None:
         steps = (self.old_points - self.points[0]) / self.scale

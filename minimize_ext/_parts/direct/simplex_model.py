@@ -11,10 +11,10 @@ import numpy as np
 from scipy.linalg.lapack import dgetrf, dgetri
 
 from ..state import Stateful, stored
+from .host_view import EMPTY
 
 # How much of the record of curvature survives each step.
 _MEMORY = 0.84
-_EMPTY = np.empty(0)
 
 
 class SimplexModel(Stateful):
@@ -23,18 +23,18 @@ class SimplexModel(Stateful):
     Derivatives and steps are in units of `scale`, and are taken at the first vertex, the centre.
     """
 
-    points: np.ndarray = stored("points", _EMPTY, on_host=True)
-    values: np.ndarray = stored("values", _EMPTY, on_host=True)
-    scale: np.ndarray = stored("scale", _EMPTY, on_host=True)
-    gradients: np.ndarray = stored("gradients", _EMPTY, on_host=True)
-    hessians: np.ndarray = stored("hessians", _EMPTY, on_host=True)
-    edges: np.ndarray = stored("edges", _EMPTY, on_host=True)
-    rises: np.ndarray = stored("rises", _EMPTY, on_host=True)
+    points: np.ndarray = stored("points", EMPTY, on_host=True)
+    values: np.ndarray = stored("values", EMPTY, on_host=True)
+    scale: np.ndarray = stored("scale", EMPTY, on_host=True)
+    gradients: np.ndarray = stored("gradients", EMPTY, on_host=True)
+    hessians: np.ndarray = stored("hessians", EMPTY, on_host=True)
+    edges: np.ndarray = stored("edges", EMPTY, on_host=True)
+    rises: np.ndarray = stored("rises", EMPTY, on_host=True)
     """The change of each function along each edge."""
-    inverse: np.ndarray = stored("inverse", _EMPTY, on_host=True)
+    inverse: np.ndarray = stored("inverse", EMPTY, on_host=True)
     """Of `edges`: column i is the gradient of the linear function that is 1 at vertex i + 1."""
-    predicted: np.ndarray = stored("predicted", _EMPTY, on_host=True)
-    observed: np.ndarray = stored("observed", _EMPTY, on_host=True)
+    predicted: np.ndarray = stored("predicted", EMPTY, on_host=True)
+    observed: np.ndarray = stored("observed", EMPTY, on_host=True)
     """The size of each function's curvature over the last few steps."""
 
     def begin(
@@ -80,7 +80,18 @@ class SimplexModel(Stateful):
         hessians = self._learn(step, shares, values, noise * (1 + sum(map(abs, shares.tolist()))))
         if vertex is None:
             vertex = self._least_useful(step, shares, as_centre, radius)
-        self._exchange(point, values, as_centre, vertex, hessians, noise)
+        points, table = self.points.copy(), self.values.copy()
+        leaving = point, values
+        if vertex is not None:
+            leaving = self.points[vertex], self.values[vertex]
+            if as_centre:
+                points[vertex], table[vertex], vertex = points[0], table[0], 0
+            points[vertex], table[vertex] = point, values
+        self._fit(points, table, self.scale, hessians)
+        self._retire(*leaving, noise)
+
+    def _retire(self, point: np.ndarray, values: np.ndarray, noise: np.ndarray) -> None:
+        """Part with a point that has no place in the simplex."""
 
     def _least_useful(
         self, step: np.ndarray, shares: np.ndarray, as_centre: bool, radius: float
@@ -93,22 +104,6 @@ class SimplexModel(Stateful):
         if as_centre and abs(1 - sum(shares.tolist())) * max(step.dot(step), area) > score:
             return 0
         return None if not as_centre and score < 0.5 * area else vertex
-
-    def _exchange(
-        self,
-        point: np.ndarray,
-        values: np.ndarray,
-        as_centre: bool,
-        vertex: int | None,
-        hessians: np.ndarray,
-        noise: np.ndarray,
-    ) -> None:
-        points, table = self.points.copy(), self.values.copy()
-        if vertex is not None:
-            if as_centre:
-                points[vertex], table[vertex], vertex = points[0], table[0], 0
-            points[vertex], table[vertex] = point, values
-        self._fit(points, table, self.scale, hessians)
 
     def _learn(
         self, step: np.ndarray, shares: np.ndarray, values: np.ndarray, noise: np.ndarray
@@ -149,3 +144,18 @@ class SimplexModel(Stateful):
         steepness = np.vecdot(self.inverse.T, self.inverse.T)
         flat = int(steepness.argmax())
         return 1 + flat if steepness[flat] * flattest * flattest > 1 else 0
+
+    def places_for(
+        self, vertex: int, length: float, box: tuple[np.ndarray, np.ndarray] | None
+    ) -> list[np.ndarray]:
+        """Points in the `box` that are far from the face opposite `vertex`, the lower one first."""
+        normal, centre = self.inverse[:, vertex - 1], self.points[0]
+        step = normal * (length / sqrt(normal.dot(normal)))
+        step *= -self.scale if self.gradients[0].dot(step) > 0 else self.scale
+        sides = [centre + step, centre - step]
+        if box is None:
+            return sides
+        sides = [np.minimum(np.maximum(side, box[0]), box[1]) for side in sides]
+        heights = [abs(((side - centre) / self.scale).dot(normal)) for side in sides]
+        enough = 0.7 * max(heights)
+        return [side for side, height in zip(sides, heights, strict=True) if height >= enough]

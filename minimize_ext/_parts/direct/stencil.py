@@ -79,12 +79,13 @@ class Sampler(NamedTuple):
         slopes -= curvatures * (near / 2)
         return Stencil(points, values, abs(near), slopes, curvatures, widest)
 
-    def mixed_derivatives(self, stencil: Stencil) -> np.ndarray:
-        """The Hessians without their diagonals, from one evaluation for each pair of variables."""
+    def hessians(self, stencil: Stencil, mixed: bool) -> np.ndarray:
+        """`mixed` derivatives take a call for each pair of variables. Otherwise they are zero."""
         places, changes = stencil.points[1:].diagonal(), stencil.values[1:] - self.here
         offsets, n = places - self.centre, len(places)
         hessians = np.zeros((len(self.here), n, n))
-        for i, j in combinations(range(n), 2):
+        hessians[:, range(n), range(n)] = stencil.curvatures
+        for i, j in combinations(range(n * mixed), 2):
             point = stencil.points[i + 1].copy()
             point[j] = places[j]
             if (values := self.visit(point)) is not None:
@@ -103,7 +104,6 @@ class Sampler(NamedTuple):
         """A place for each variable, and the changes of the values there."""
         centre, sizes = self.centre, self.sizes
         changes = np.full((len(edges), len(sizes)), nan)
-        first: list[np.ndarray] = []
         faint = np.maximum(response * sizes, CLEAR * self.noise)
         most = _SOARING * float(sizes[0] / faint[0]) if faint[0] else inf
 
@@ -111,8 +111,6 @@ class Sampler(NamedTuple):
             """One number stands for all the functions: their largest change, over what is faint."""
             for i in np.flatnonzero(np.asarray(wanted)).tolist():
                 changes[i] = self._change(i, moved[i])
-            if not first:
-                first.extend((moved, changes.copy()))
             shares = np.where(faint > 0, abs(changes) / faint, 2 * np.sign(abs(changes)))
             # A constraint is often zero but for rounding, so that any change would seem to soar.
             own = np.minimum(shares[:, 0], _MOST_OVERSHOOT * most)
@@ -121,23 +119,15 @@ class Sampler(NamedTuple):
         box = Box(self.lower.astype(centre.dtype), self.upper.astype(centre.dtype))
         scales = Scales(NumPySpace(centre), box)
         places, _ = scales.reach(sweep, centre, 0.0, edges.astype(centre.dtype), 1.0, (1.0, most))  # type: ignore[arg-type]
-        # On a plateau a longer edge shows no more, and says nothing of the variable's size.
-        near, seen = first
-        futile = (abs(changes) <= 2 * abs(seen)).all(axis=1)
-        futile &= abs(places - centre) > abs(near - centre)
-        return np.where(futile, near, places), np.where(futile[:, None], seen, changes)
+        return places, changes  # type: ignore[return-value]
 
 
 def balanced_scale(stencil: Stencil, multipliers: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """How far each variable must move to change the Lagrangian as much as any does by its size."""
     importance = np.append(1.0, abs(multipliers))
-    slopes, curvatures = (
-        importance.dot(abs(stencil.slopes)),
-        importance.dot(abs(stencil.curvatures)),
-    )
+    slopes = importance.dot(abs(stencil.slopes))
+    curvatures = importance.dot(abs(stencil.curvatures))
     widest = np.minimum(stencil.widest, max(sizes.max(), stencil.lengths.max()))
-    # A variable may have no effect only because another is zero, which says nothing of its size.
-    widest = np.where(stencil.slopes.any(axis=0), widest, np.minimum(widest, sizes))
     effect = ((slopes + 0.5 * curvatures * sizes) * sizes).max()
     if not 0 < effect < inf:
         return widest
