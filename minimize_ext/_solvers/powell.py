@@ -144,18 +144,12 @@ class Powell(DirectSearch):
         return Report(True, False, x, f, None, gain, left)
 
     def follow(self, lead: Lead) -> None:
-        space, directions = self.space, self.directions
+        space = self.space
+        directions = space.eye(space.n) * self.restart_steps(2 if lead.directions else 0)
         if lead.directions:
             found = space.stack(list(lead.directions))
             usable = space.xp.max(abs(found), axis=1, keepdims=True) > 0
-            directions = space.where(usable, found, space.eye(space.n) * self.restart_steps(2))
-        elif space.any(lead.x != self.x):
-            directions = space.eye(space.n) * self.restart_steps(2)
-            steepest = space.xp.argmax(abs((lead.x - self.x) / self.restart_steps(2)))
-            place = space.xp.arange(space.n, device=space.device)[:, None] == steepest
-            directions = space.where(place, lead.x - self.x, directions)
-        else:
-            directions = space.eye(space.n) * self.restart_steps(0)
+            directions = space.where(usable, found, directions)
         self.x, self.f = lead.x, lead.f
         self._set_out(lead.x, lead.f, directions)
 

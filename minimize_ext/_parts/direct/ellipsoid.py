@@ -6,7 +6,8 @@ import numpy as np
 
 from ..state import Stateful, stored
 from ..subproblems.quadratic_program import row_lengths
-from .host_view import EMPTY, HostView
+from .host_view import EMPTY, HostView, Visits
+from .stencil import CLEAR, Sampler
 
 # An axis changes by this power of its share of the curvature, and by no more than this factor.
 _RESHAPING, _MOST_STRETCH = 0.2, 1.5
@@ -58,3 +59,23 @@ class Ellipsoid(Stateful):
         if lengths[-1] < (least := sqrt(self.eps) / 100):
             frame = units[:, None] * left * np.maximum(lengths, least)
         self.frame = frame
+
+
+def edges_for(
+    change: float, sample: Visits, centre: np.ndarray, levels: np.ndarray, edges: np.ndarray
+) -> np.ndarray:
+    """`edges`, resized until f changes along each by `change` from its level at the `centre`."""
+    noise = np.append(change / CLEAR, 0 * levels[1:])
+    sampler = Sampler(sample.if_finite, centre, levels, abs(levels), noise, *sample.view.bounds)
+    if (stencil := sampler.along_axes(edges, 0.0, both_sides=True)) is None:
+        return edges
+    lengths = stencil.lengths.copy()
+    for i, offset in enumerate(stencil.points[1:] - centre):
+        # Where f saturates, an edge that grew may have leapt far out onto the plateau.
+        rise = stencil.values[i + 1, 0] - levels[0]
+        while lengths[i] > 3 * edges[i] and rise > change:
+            offset = offset / 3
+            if not sample.visit(centre + offset)[0] - levels[0] > rise / 2:
+                break
+            lengths[i] /= 3
+    return np.minimum(lengths, stencil.widest)

@@ -19,20 +19,17 @@ from ..report import Lead
 from ..state import Stateful, stored
 from ..stop import Cause, Stop, converged, drowned, is_unbounded
 from ..subproblems.quadratic_program import row_lengths
-from .ellipsoid import Ellipsoid
+from .ellipsoid import Ellipsoid, edges_for
 from .host_view import EMPTY, HostView, Visits
 from .noise_level import SURE, NoiseLevel
 from .regression import POWERS, Regression
 from .regression_step import Limits, best_step
-from .stencil import CLEAR, Sampler
 from .wall import Wall, wall_between
 
 MOST_VARIABLES = 32
 """Up to so many, this search ends the run of any method that noise has stopped."""
 # The first region, as a share of each variable's size.
 _FIRST_EDGE = 0.3
-# x0 has misled if an edge had to grow by this factor.
-_MISLED = 100.0
 # The sample has up to so many points for each term of a quadratic, and no more than so many.
 _PER_TERM, _MOST_POINTS = 3, 400
 # Each step adds so many points for each variable on the surface of the region.
@@ -43,8 +40,8 @@ _FAR = 1e3
 _POOR, _GOOD, _SHRINK, _GROW = 0.1, 0.6, 0.6, 1.6
 # Where gains are below the noise, it drifts by this factor towards a misfit of so many deviations.
 _DRIFT, _MISFIT = 1.15, 2.0
-# It never shrinks for a misfit below so many, and grows until f varies by so many within it.
-_NEGLIGIBLE_MISFIT, _LEAST_RISE = 0.3, 4.0
+# It grows until f varies by so many within it.
+_LEAST_RISE = 4.0
 # An exact f may show no misfit at all. Then the region stays where it varies by about so many.
 _MOST_RISE = 300.0
 # Unless some value is so many above the last, f may be nothing but noise.
@@ -181,19 +178,11 @@ class NoisySearch(Stateful):
         self.space.require(_MATRICES * self.capacity**2, "The regression on a noisy `fun`", advice)
         view, scales, c = self.view, self.objective.scales, EMPTY if c is None else c
         sample, noise = Visits(view), scales.noise
-        telling = SURE * noise
         centre, guess = view.part(x), _FIRST_EDGE * view.part(scales.guess(x))
         levels = np.append(f, c)
         if np.isfinite(again := sample.visit(centre)).all():  # `f` may be the luckiest of many
             levels = again
-        edges = self._first_edges(sample, centre, levels, guess, telling)
-        # Where x0 was no guide to the sizes, each variable's may depend on the others.
-        best = int(np.nan_to_num(np.array(sample.values)[:, 0], nan=inf).argmin())
-        lower = sample.values[best][0] < levels[0] - telling
-        if lower and not c.size and (edges > _MISLED * guess).any():
-            centre, levels = sample.points[best], sample.values[best]
-            guess = np.maximum(guess, abs(centre) / 3)
-            edges = self._first_edges(sample, centre, levels, guess, telling)
+        edges = edges_for(SURE * noise, sample, centre, levels, guess)
 
         self.points, self.values = np.array(sample.points), np.array(sample.values)
         self.centre, self.levels = centre, levels
@@ -203,31 +192,6 @@ class NoisySearch(Stateful):
         self.multipliers = self.penalties = 0 * c
         self._note_best()
         self._plan(self._fit(centre, levels), 0 * centre, 1.0)
-
-    def _first_edges(
-        self,
-        sample: Visits,
-        centre: np.ndarray,
-        levels: np.ndarray,
-        edges: np.ndarray,
-        change: float,
-    ) -> np.ndarray:
-        """`edges`, resized until f changes along each by `change`."""
-        noise = np.append(change / CLEAR, 0 * levels[1:])
-        sampler = Sampler(sample.if_finite, centre, levels, abs(levels), noise, *self.view.bounds)
-        stencil = sampler.along_axes(edges, 0.0, both_sides=True)
-        if stencil is None:
-            return edges
-        lengths = stencil.lengths.copy()
-        for i, offset in enumerate(stencil.points[1:] - centre):
-            # Where f saturates, an edge that grew may have leapt far out onto the plateau.
-            rise = stencil.values[i + 1, 0] - levels[0]
-            while lengths[i] > 3 * edges[i] and rise > change:
-                offset = offset / 3
-                if not sample.visit(centre + offset)[0] - levels[0] > rise / 2:
-                    break
-                lengths[i] /= 3
-        return np.minimum(lengths, stencil.widest)
 
     def step(self) -> None:
         """Where the steps gain no more than the noise, check that, and then restart once."""
@@ -248,7 +212,7 @@ class NoisySearch(Stateful):
     def _widen(self) -> None:
         """Start again from a wider region, and far wider where a variable has shown nothing."""
         sample, spans = Visits(self.view), _WIDER * self.region.extents()
-        edges = self._first_edges(sample, self.centre, self.levels, spans, _RESOLVED * self.noise)
+        edges = edges_for(_RESOLVED * self.noise, sample, self.centre, self.levels, spans)
         stretch = np.where(edges > _BLIND * spans, edges / spans, 1.0)
         self._take_in(sample)
         self.region.adopt(self.region.frame * (_WIDER * stretch[:, None]), self.centre)
@@ -341,8 +305,6 @@ class NoisySearch(Stateful):
             return _DRIFT if fit.misfit < _MISFIT * noise or (bold and gain > 0) else 1 / _DRIFT
         if gain > _GOOD * self.promise and bold:
             return _GROW
-        if fit.misfit < _NEGLIGIBLE_MISFIT * noise:
-            return 1.0
         return _SHRINK if gain < _POOR * self.promise else 1.0 if length > 0.4 else 0.8
 
     def _plan(self, models: Models, centre: np.ndarray, factor: float) -> None:

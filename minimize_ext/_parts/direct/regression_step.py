@@ -45,7 +45,7 @@ def best_step(
             break
         best, lowest = step, value
         gradients, hessians = objective.derivatives(centre + best)
-    return best if lowest < objective.values(centre).item() else best / 3, multipliers
+    return best, multipliers
 
 
 def _within_ball(
