@@ -309,7 +309,7 @@ class CMAES(DirectSearch):
             # It must clearly beat a verified point, but replaces any other unless clearly worse.
             if f < self.f + (-SURE if self.is_verified else SURE) * noise:
                 self.x, self.f = x, f
-        run.outgrow_noise(noise, self.x if self.verified_f == inf and self.x is not x else None)
+        run.outgrow_noise(noise)
 
     def descend(self) -> None:
         """Have the polish set out from the run's best point. Under noise, end the run there."""

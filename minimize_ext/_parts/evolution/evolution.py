@@ -129,19 +129,15 @@ class Evolution(Stateful):
                 return False
         return True
 
-    def outgrow_noise(self, noise: float, home: Array | None) -> None:
-        """Where noise rules the ranking, double the population and the spreads, or end the run.
-
-        A mean may wander off, as on a periodic function. Given a `home`, it is brought back there.
-        """
+    def outgrow_noise(self, noise: float) -> None:
+        """Where noise rules the ranking, double the population and the spreads, or end the run."""
         gaussian, progress, doublings = self.gaussian, self.progress, self.doublings
         if not (2 * progress.count >= progress.window and progress.scatter() < _DROWNED * noise):
             return
         if doublings == _MOST_DOUBLINGS:
             self.is_over = True
             return
-        mean, widest = (gaussian.mean, 1.0) if home is None else (self.region.unfold(home), 0.5)
-        sigma = gaussian.sigma * min(2.0, widest / self.spread_over(self.region.spreads))
-        gaussian.renew(mean, sigma, 2 * gaussian.popsize)
+        sigma = gaussian.sigma * min(2.0, 1 / self.spread_over(self.region.spreads))
+        gaussian.renew(gaussian.mean, sigma, 2 * gaussian.popsize)
         self._reset(self.x, self.f)
         self.doublings = doublings + 1
