@@ -449,10 +449,10 @@ class COBYLA(Constrained):
     def end_at(self, lead: Lead) -> None:
         """A regression's point is only about on the constraints, so it is moved onto them."""
         if isinstance(lead, ConstrainedLead) and self.constraints is not None:
-            box, done = (self.low, self.high), self.is_strictly_feasible
-            point = restore_feasibility(
-                self.constraints, lead.sample.point, box, self.sizes(), done
-            )
+            point, box, done = lead.sample.point, (self.low, self.high), self.is_strictly_feasible
+            # A violation of mere rounding cannot be lowered, and would pass for a saddle to leave.
+            if not done(self.violation_of(self.constraints.values(point))):
+                point = restore_feasibility(self.constraints, point, box, self.sizes(), done)
             sample = self.evaluate(point)
             if not sample.f - lead.f <= self.objective.noise(lead.f):
                 raise Stop(Cause.NOISY, _NOISY_CONSTRAINTS)
