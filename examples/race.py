@@ -30,8 +30,8 @@ def race(problem, x0):
             problem,
             x0,
             method=method,
-            jac=problem.jac if method.spec.gradient else None,
-            hess=None if method.spec.hessian == "none" else problem.hess,
+            jac=None if name == "nelder_mead" else problem.jac,
+            hess=problem.hess if name == "newton" else None,
             options={"history": True, "return_all": True},
         )
     return results

@@ -112,7 +112,8 @@ class NelderMead(DirectSearch):
     """Whether that simplex is to leave x out."""
     walled: bool = stored("walled", False)
     """Whether trials outside the bounds are refused. Projecting them is quicker, but can flatten a
-    new simplex against a bound before it has seen the way off it."""
+    new simplex against a bound before it has seen the way off it. On bounded median regressions,
+    that doubles the false successes."""
 
     def __init__(self, problem: Problem, options: NelderMeadOptions) -> None:
         super().__init__(problem, options)

@@ -12,7 +12,7 @@ from ..._parts.report import Lead, Report
 from ..._parts.state import UNSET
 from ..._parts.updates import step_size
 from ..._parts.updates.update_rule import TEXTBOOK_EPSILON, Recipe, direction
-from ..first_order import FirstOrderOptions
+from ..first_order_options import FirstOrderOptions
 from ..solver import Options, Pace
 from .solver import BatchSolver, Objectives
 
