@@ -1,20 +1,12 @@
 """The termination of a run with constraints: first feasibility, then the usual verification."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from math import inf
-from typing import Any
 
 import numpy as np
 
-from .._parts.arrays import NumPySpace
 from .._parts.constraints import ConstrainedLead, ConstrainedReport, Derivatives, Sample
-from .._parts.matrices import HostMatrix
-from .._parts.measure.pattern_check import incomplete_row
 from .._parts.measure.scales import ROUNDINGS
-from .._parts.measure.singularities import PART, is_proportional
-from .._parts.patterns import scattered
 from .._parts.report import Report
 from .._parts.state import UNSET, stored
 from .._parts.stop import Cause, Stop, converged
@@ -22,6 +14,7 @@ from .._parts.subproblems.restoration import restore_feasibility
 from .._solvers.constrained import EMPTY, Constrained
 from .._solvers.solver import Solver
 from .accuracy import CLEAR, SLACK
+from .audit import audit_jacobians, audit_patterns
 from .curvature_bound import Pair
 from .reduced import ReducedProblem
 from .site import Site
@@ -34,16 +27,6 @@ STRAYED = (
     "The run strayed from the constraints and could not get back. `x` is the lowest feasible point "
     "seen; try starting there, or add bounds."
 )
-_WRONG_JACOBIAN = (
-    "{}'s `jac` disagrees with its `fun`: the slope is not the one that the values show. "
-    "Check it with `minimize_ext.check_gradient`, or leave it out."
-)
-_INCOMPLETE_PATTERN = (
-    "{}'s `finite_diff_jac_sparsity` misses an entry: row {} depends on a variable that is not "
-    "marked in it. Mark every entry that can be other than zero, or leave the pattern out."
-)
-# A row is suspected of a missing entry if its slopes leave this share of its change unexplained.
-_UNEXPLAINED = 1e-4
 # So many short steps in a row, this many tolerances from the constraints, will not get there.
 _MOST_SETBACKS, _FAR = 8, 1e4
 # A search for feasibility is repeated, up to so often, if it leaves this share of the violation.
@@ -52,15 +35,6 @@ _MOST_RESTORATIONS, _HEADWAY = 10, 0.1
 _CLOSE = 1e-3
 # A restored point is passed over for the best if it gives up this share of that one's gain.
 _GIVEN_UP = 1e-2
-
-
-def _change(
-    inside: Callable[[np.ndarray], np.ndarray],
-    values_at: Callable[[np.ndarray], np.ndarray],
-    values: np.ndarray,
-    point: Any,
-) -> Any:
-    return values_at(inside(point)) - values
 
 
 def _is_level(verification: Verification) -> bool:
@@ -156,7 +130,7 @@ class ConstrainedTermination(Termination):
     def verify(self, may_move: bool) -> bool:
         solver, constraints = self.solver, self.constraints
         if self.is_met:
-            self._audit_patterns()
+            audit_patterns(solver)
             return super().verify(may_move)
         if not may_move:
             raise Stop(Cause.ITERATIONS)
@@ -202,7 +176,7 @@ class ConstrainedTermination(Termination):
     def _restore(self) -> bool:
         """Go on from a feasible point near `x`, or else from the best one."""
         solver = self.solver
-        self._audit_jacobians(np.arange(len(solver.c)))
+        audit_jacobians(solver, np.arange(len(solver.c)))
         excess = solver.strictness.dot(solver.best_violation)
         sample = self._nearest_feasible(solver.point)
         if not solver.is_feasible(solver.best_violation):
@@ -234,7 +208,7 @@ class ConstrainedTermination(Termination):
     def _site(self) -> Site:
         solver, derivatives = self.solver, self.derivatives
         self.reduced = reduced = ReducedProblem(solver, derivatives)
-        self._audit_jacobians(reduced.active, derivatives.jacobian)
+        audit_jacobians(solver, reduced.active, derivatives.jacobian)
         if not reduced.x.size:
             raise converged(STATIONARY)
         accuracy = self._accuracy()
@@ -268,66 +242,3 @@ class ConstrainedTermination(Termination):
         else:
             found.f = solver.f
         return super()._act(verification)
-
-    def _audit_jacobians(self, rows: np.ndarray, jacobian: HostMatrix = None) -> None:
-        """End the run if one of these `rows` changes in a way that its given `jac` denies."""
-        solver, constraints = self.solver, self.constraints
-        self._audit_patterns(jacobian)
-        if not (solver.spec.gradient and len(rows) and (given := constraints.given_jacobians())):
-            return
-        jacobian = constraints.matrix(solver.point, solver.c) if jacobian is None else jacobian
-        allowed = np.full(len(solver.c), inf)
-        allowed[rows] = 4 * solver.rounding[rows]
-        wrong = self._denied(constraints.values, constraints.matrix, solver.c, jacobian, allowed)
-        for name, own in given.items():
-            if wrong[own].any():
-                raise Stop(Cause.BAD_GRADIENT, _WRONG_JACOBIAN.format(name))
-
-    def _audit_patterns(self, jacobian: HostMatrix = None) -> None:
-        """End the run if a row depends on a variable that its pattern leaves out."""
-        solver, point = self.solver, self.solver.point
-        if not (solver.spec.gradient and (patterns := self.constraints.patterns())):
-            return
-        jacobian = self.constraints.matrix(point, solver.c) if jacobian is None else jacobian
-        near = self._near(1.0)
-        foretold = jacobian.dot(near - point)
-        allowed = _UNEXPLAINED * abs(jacobian).dot(abs(near - point)) + 4 * solver.rounding
-        for name, (rows, pattern, values_at) in patterns.items():
-            change_at = partial(_change, solver.inside, values_at, solver.c[rows])
-            errors = change_at(near) - foretold[rows]
-            row = incomplete_row(
-                NumPySpace(point), pattern, change_at, point, near, errors, allowed[rows]
-            )
-            if row is not None:
-                raise Stop(Cause.BAD_GRADIENT, _INCOMPLETE_PATTERN.format(name, row))
-
-    def _near(self, side: float) -> np.ndarray:
-        """A point a short way from x. A positive `side` is away from the nearer bounds."""
-        solver = self.solver
-        point, sizes = solver.point, solver.sizes() * solver.precision ** (1 / 3)
-        offset = side * abs(solver.space.to_host(scattered(solver.space))) * sizes
-        return solver.inside(
-            point + np.where(solver.high - point > point - solver.low, offset, -offset)
-        )
-
-    def _denied(
-        self,
-        values_at: Callable[[np.ndarray], np.ndarray],
-        slopes_at: Callable[[np.ndarray, np.ndarray], HostMatrix],
-        values: np.ndarray,
-        slopes: HostMatrix,
-        noise: np.ndarray | float,
-    ) -> np.ndarray:
-        """Which of the `values` at x change over a short move in a way that the `slopes` deny."""
-        solver, point = self.solver, self.solver.point
-        there = values_at(near := self._near(1.0))
-        if not np.isfinite(there).any():  # outside the domain, or a row with `keep_feasible`
-            there = values_at(near := self._near(-1.0))
-        start = slopes.dot(near - point)
-        allowed = 0.1 * abs(start) + noise
-        if not (wrong := np.isfinite(there) & (abs(there - values - start) > allowed)).any():
-            return wrong
-        end = slopes_at(near, there).dot(near - point)
-        error = there - values - (start + end) / 2
-        part = values_at(solver.inside(point + PART * (near - point))) - values
-        return (abs(error) > allowed + abs(end - start)) & is_proportional(part, start, end, error)

@@ -12,6 +12,7 @@ from .._parts.state import stored
 from .._parts.stop import Cause, Stop, converged
 from .._solvers.interior.iteration import InteriorPoint
 from .accuracy import CLEAR, SLACK, SURE, Accuracy
+from .audit import audit_gradient, audit_jacobians
 from .constrained import STRAYED, ConstrainedTermination
 from .termination import STATIONARY
 
@@ -106,8 +107,9 @@ class InteriorTermination(ConstrainedTermination):
         return True
 
     def _audit(self) -> None:
-        self._audit_gradient()
-        self._audit_jacobians(np.arange(len(self.solver.c)), self.solver.jacobian.matrix)
+        solver = self.solver
+        audit_gradient(solver, solver.gradient)
+        audit_jacobians(solver, np.arange(len(solver.c)), solver.jacobian.matrix)
 
     def _verify_as_usual(self, may_move: bool) -> bool:
         moved = super().verify(may_move)
@@ -122,20 +124,6 @@ class InteriorTermination(ConstrainedTermination):
             return False
         solver.follow(self._lead(solver.here(), -solver.iterate.y))
         return True
-
-    def _audit_gradient(self) -> None:
-        solver, objective, space = self.solver, self.objective, self.space
-
-        def value_at(point: np.ndarray) -> np.ndarray:
-            return np.array([solver.evaluate(point).f])
-
-        def slopes_at(point: np.ndarray, _: np.ndarray) -> np.ndarray:
-            return space.to_host(objective.borrow_gradient(space.asarray(point)))[None]
-
-        if not objective.differenced:
-            here = np.array([solver.f]), solver.gradient[None], 4 * objective.noise(solver.f)
-            if self._denied(value_at, slopes_at, *here).any():
-                raise Stop(Cause.BAD_GRADIENT)
 
     def _start_afresh(self, feasible: bool) -> None:
         """Unless the last fresh start has come no nearer to the constraints.
