@@ -337,6 +337,28 @@ def test_a_constant_objective_finds_a_feasible_point(method):
     assert_solved(result, [1, 1], 1e-7)
 
 
+@pytest.mark.parametrize("method", [slsqp, trust_constr])
+@pytest.mark.parametrize("derivatives", [True, False])
+@pytest.mark.parametrize("n", [2, 5])
+def test_f_may_be_constant_along_the_constraints(method, derivatives, n):
+    jac = (lambda x: 2 * x) if derivatives else None
+    for x0 in 2 * np.random.default_rng(0).random((3, n)):
+        result = method(lambda x: x @ x, x0, jac=jac, constraints=ineq(lambda x: x @ x - 1))
+        assert result.success and result.fun == pytest.approx(1, abs=1e-8)
+
+
+@each_way
+@pytest.mark.parametrize("height", [0, 1])
+def test_a_maximum_along_the_constraints_is_left(method, derivatives, height):
+    """On the parabola's axis no slope leads aside, and its vertex is locally the furthest point."""
+    jac = (lambda x: 2 * (x - [0, 2])) if derivatives else None
+    parabola = eq(lambda x: x[1] - x[0] ** 2, jac=jac and (lambda x: [-2 * x[0], 1]))
+    result = method(
+        lambda x: x[0] ** 2 + (x[1] - 2) ** 2, [0, height], jac=jac, constraints=parabola
+    )
+    assert result.success and result.fun == pytest.approx(1.75)
+
+
 def test_a_minimum_without_multipliers():
     cusp = ineq(lambda x: (1 - x[0]) ** 3 - x[1], jac=lambda x: [-3 * (1 - x[0]) ** 2, -1])
     result = slsqp(

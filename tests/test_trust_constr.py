@@ -421,13 +421,14 @@ def test_a_hessian_that_is_far_too_large_hides_no_gain(coupled):
     assert_solved(result, target)
 
 
+@pytest.mark.parametrize("method", [trust_constr, slsqp])
 @pytest.mark.parametrize("n", [2, 8])
-def test_a_start_on_a_constrained_maximum_is_left(n):
-    result = trust_constr(
+def test_a_start_on_a_constrained_maximum_is_left(method, n):
+    result = method(
         lambda x: -x @ x,
         np.full(n, 1 / n),
         jac=lambda x: -2 * x,
-        hess=lambda x: -2 * np.eye(n),
+        hess=(lambda x: -2 * np.eye(n)) if method is trust_constr else None,
         bounds=(0, np.inf),
         constraints=LinearConstraint(np.ones(n), 1, 1),
     )

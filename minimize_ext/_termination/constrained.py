@@ -13,11 +13,12 @@ from .._parts.stop import Cause, Stop, converged
 from .._parts.subproblems.restoration import restore_feasibility
 from .._solvers.constrained import EMPTY, Constrained
 from .._solvers.solver import Solver
-from .accuracy import CLEAR, SLACK
+from .accuracy import CLEAR
 from .audit import audit_jacobians, audit_patterns
 from .curvature_bound import Pair
 from .reduced import ReducedProblem
 from .site import Site
+from .tangent import level_point, way_down
 from .termination import STATIONARY, Termination
 from .verdict import Verdict
 from .verification import Verification
@@ -35,19 +36,8 @@ _MOST_RESTORATIONS, _HEADWAY = 10, 0.1
 _CLOSE = 1e-3
 # A restored point is passed over for the best if it gives up this share of that one's gain.
 _GIVEN_UP = 1e-2
-
-
-def _is_level(verification: Verification) -> bool:
-    """Whether exact slopes show a minimum, and promise nothing over the whole size of x.
-
-    Where f is constant along the constraints, its values do not bend, and so confirm nothing.
-    """
-    site = verification.site
-    if not (site.landscape.exact and verification.shown.passed):
-        return False
-    free = site.free(site.g)
-    slopes = site.g if free is None else site.op.keep(site.g, free)
-    return bool(site.dot(abs(slopes), site.sizes()) <= site.accuracy.tolerance(SLACK))
+# The errors of differences alone may move a variable by this share of its size.
+_UNMOVED = 1e-6
 
 
 class ConstrainedTermination(Termination):
@@ -225,11 +215,27 @@ class ConstrainedTermination(Termination):
         pairs = zip(reduced.reduce_steps(s), reduced.reduce(y), sy.tolist(), strict=True)
         return [(zero, zero, *pair) for pair in pairs]
 
+    def _unexplored(self) -> np.ndarray:
+        """A mask of the coordinates that no step has moved, as none does from a symmetric start."""
+        steps = np.array([pair[2] for pair in self.pairs]).reshape(-1, self.space.n)
+        moved = abs(steps).max(axis=0, initial=0.0) > _UNMOVED * self.solver.sizes()
+        return ~moved[self.reduced.kept]
+
+    def _probe_constraints(self, verification: Verification) -> None:
+        """Revise a verdict that rests on positive curvature along them."""
+        site, verdict = verification.site, verification.verdict
+        if verdict in (Verdict.STALLED, Verdict.MISLED) and (lead := level_point(site)):
+            verification.verdict, verification.lead = Verdict.CONVERGED, lead
+        elif verdict == Verdict.CONVERGED and (unexplored := self._unexplored()).any():
+            if lead := way_down(site, unexplored):
+                verification.verdict, verification.lead = Verdict.LOWER, lead
+
     def _act(self, verification: Verification) -> bool:
-        solver, reduced, found = self.solver, self.reduced, verification.lead
+        solver, reduced = self.solver, self.reduced
         self.objective.scales.note_noise(reduced.scales.noise, reduced.scales.noise_at, True)
-        if verification.verdict in (Verdict.STALLED, Verdict.MISLED) and _is_level(verification):
-            verification.verdict = Verdict.CONVERGED
+        if solver.spec.gradient:
+            self._probe_constraints(verification)
+        found = verification.lead
         if verification.verdict == Verdict.LOWER:
             found.x = reduced.extend(found.x)  # type: ignore[arg-type]
         sample = solver.here() if found.x is reduced.x else reduced.sample(found.x)[0]  # type: ignore[arg-type]
