@@ -17,7 +17,8 @@ from .._parts import checks
 from .._parts.matrices import HostMatrix, entries
 from .._parts.measure.differences import SCHEMES
 from .._parts.problem import Problem
-from .._run.constraints import Block, LinearBlock, StackedConstraints, host_matrix, on_host
+from .._run.constraint_blocks import Block, LinearBlock, host_matrix, on_host
+from .._run.constraints import StackedConstraints
 from .._run.sparsity import check_shape, read_pattern
 from .._solvers.solver import Spec
 from .form import Form

@@ -58,7 +58,7 @@ class Constraints(Protocol):
     def lack_hessian(self) -> np.ndarray:
         """A mask of the rows that may curve, and are in none of those terms."""
 
-    def unhessed_gradient(
+    def lacking_gradient(
         self, x: np.ndarray, c: np.ndarray, y: np.ndarray, moved: np.ndarray
     ) -> np.ndarray:
         """The gradient of y'c over those rows alone. `c` are the values at some point nearby.

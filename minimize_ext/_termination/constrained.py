@@ -224,11 +224,13 @@ class ConstrainedTermination(Termination):
     def _probe_constraints(self, verification: Verification) -> None:
         """Revise a verdict that rests on positive curvature along them."""
         site, verdict = verification.site, verification.verdict
-        if verdict in (Verdict.STALLED, Verdict.MISLED) and (lead := level_point(site)):
-            verification.verdict, verification.lead = Verdict.CONVERGED, lead
+        lead = None
+        if verdict in (Verdict.STALLED, Verdict.MISLED):
+            verdict, lead = Verdict.CONVERGED, level_point(site)
         elif verdict == Verdict.CONVERGED and (unexplored := self._unexplored()).any():
-            if lead := way_down(site, unexplored):
-                verification.verdict, verification.lead = Verdict.LOWER, lead
+            verdict, lead = Verdict.LOWER, way_down(site, unexplored)
+        if lead is not None:
+            verification.verdict, verification.lead = verdict, lead
 
     def _act(self, verification: Verification) -> bool:
         solver, reduced = self.solver, self.reduced

@@ -148,7 +148,7 @@ class LagrangianHessian(Stateful):
             objective.reserve(0)
             point = point.astype(at.point.dtype, copy=False)
             moved: Any = point if steps is None else project(host, point + steps, *limits)
-            total = self.constraints.unhessed_gradient(point, at.c, y, moved)
+            total = self.constraints.lacking_gradient(point, at.c, y, moved)
             if not self.hessian.exact:
                 total += self._objective_slopes(point, moved)
             for operator in operators:

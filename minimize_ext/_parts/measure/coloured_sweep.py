@@ -36,10 +36,8 @@ class ColouredSweep:
         self.colours, self.count = placed(space, colours), int(colours.max()) + 1
         labels = np.where(kept, colours[pattern.indices], self.count)
         order = labels.argsort(stable=True)
-        self._rows, self._positions = (
-            placed(space, entries.rows[order]),
-            placed(space, order.argsort()),
-        )
+        self._rows = placed(space, entries.rows[order])
+        self._positions = placed(space, order.argsort())
         self._starts = [0, *np.bincount(labels, minlength=self.count + 1).cumsum().tolist()]
 
     def __call__(self, evaluate: GroupSweep, x: Array, moved: Array, wanted: Array | None) -> Array:

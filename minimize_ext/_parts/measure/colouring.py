@@ -24,13 +24,14 @@ def as_pattern(matrix: Any) -> csr_array:
     return csr_array((np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr), matrix.shape)
 
 
-def row_lengths(pattern: csr_array) -> np.ndarray:
+def row_counts(pattern: csr_array) -> np.ndarray:
+    """How many entries each row has."""
     return np.diff(pattern.indptr).astype(np.int64)
 
 
 def entry_rows(pattern: csr_array) -> np.ndarray:
     """The row of each entry, as `pattern.indices` is its column."""
-    return np.repeat(np.arange(pattern.shape[0]), row_lengths(pattern))
+    return np.repeat(np.arange(pattern.shape[0]), row_counts(pattern))
 
 
 def filled(pattern: csr_array, entries: Any) -> csr_array:
@@ -47,7 +48,7 @@ def only(pattern: csr_array, kept: np.ndarray) -> csr_array:
 
 def dense_rows(pattern: csr_array) -> np.ndarray:
     """A mask of the rows that have more pairs of entries than there are variables."""
-    return row_lengths(pattern) > max(_NEVER_DENSE, pattern.shape[1] ** 0.5)
+    return row_counts(pattern) > max(_NEVER_DENSE, pattern.shape[1] ** 0.5)
 
 
 def column_colours(pattern: csr_array) -> np.ndarray:
@@ -55,7 +56,7 @@ def column_colours(pattern: csr_array) -> np.ndarray:
 
     It is the greedy method of Curtis, Powell and Reid (1974), which is optimal on a band.
     """
-    lengths, n = row_lengths(pattern), pattern.shape[1]
+    lengths, n = row_counts(pattern), pattern.shape[1]
     long = lengths > max(_PAIRED_UP_TO, n / 8)
     turns = n + np.where(long, lengths, lengths**2).sum()
     return run_loop(_colour_columns, turns, *_lists(pattern), *_lists(pattern.tocsc()), long)
@@ -68,10 +69,10 @@ def star_colours(pattern: csr_array) -> np.ndarray:
     otherwise its mirror image is (Powell and Toint 1979; Coleman and Moré 1984). Each dense row
     takes one of the lowest colours for itself, so it is read from its column in one call.
     """
-    hubs, used = dense_rows(pattern), row_lengths(pattern) > 0
-    hubs &= hubs.sum() < row_lengths(pattern)  # so many may as well share colours
+    hubs, used = dense_rows(pattern), row_counts(pattern) > 0
+    hubs &= hubs.sum() < row_counts(pattern)  # so many may as well share colours
     rest = only(pattern, ~(hubs[entry_rows(pattern)] | hubs[pattern.indices]))
-    colours = run_loop(_colour_stars, (row_lengths(rest) ** 2 + 1).sum(), *_lists(rest))
+    colours = run_loop(_colour_stars, (row_counts(rest) ** 2 + 1).sum(), *_lists(rest))
     return np.where(hubs, hubs.cumsum() - 1, np.where(used, colours + hubs.sum(), -1))
 
 

@@ -26,10 +26,8 @@ class _Sets:
     def __init__(self, space: Space, labels: np.ndarray, count: int) -> None:
         self.space, self.tables = space, []
         lengths, padding = np.bincount(labels, minlength=count), len(labels)
-        starts, members = (
-            lengths.cumsum() - lengths,
-            np.append(labels.argsort(stable=True), padding),
-        )
+        starts = lengths.cumsum() - lengths
+        members = np.append(labels.argsort(stable=True), padding)
         classes = np.frexp(lengths)[1]  # within a class, padding less than doubles a set
         for size in np.unique(classes):
             sets = np.flatnonzero(classes == size)

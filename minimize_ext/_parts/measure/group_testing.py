@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.sparse import csr_array
 
-from .colouring import column_colours, entry_rows, only, row_lengths
+from .colouring import column_colours, entry_rows, only, row_counts
 
 # Cutting a block in b takes b / log b calls for each digit of a column, which is least at three.
 _PARTS = 3
@@ -45,7 +45,7 @@ def find_pattern(responds: Callable[[np.ndarray], np.ndarray], n: int) -> csr_ar
 
 def _crowded(felt: csr_array, rounds: int) -> np.ndarray:
     """The longest rows, as many as save more calls in the `rounds` to come than their one each."""
-    lengths = row_lengths(felt)
+    lengths = row_counts(felt)
     longest = np.argsort(-lengths, stable=True)[: DENSE_FROM + 1]
     calls = _PARTS * rounds * np.append(lengths[longest], 0)[: DENSE_FROM + 1]
     return longest[: np.argmin(calls + np.arange(len(calls)))]

@@ -10,12 +10,12 @@ from ..arrays import Array
 from ..box import limits_of, step_inside
 from ..patterns import scattered
 from .coloured_sweep import ColouredSweep, GroupSweep
-from .colouring import dense_rows, row_lengths
+from .colouring import dense_rows, row_counts
 from .entries import Entries, placed
 from .scales import ROUNDINGS, Scales
 
-# However coarse the rounding, slopes must foretell a change to this share of it to be believed.
-_FORETOLD = 1e-5
+# However coarse the rounding, slopes must predict a change to this share of it to be believed.
+_PREDICTED = 1e-5
 
 
 class LinearRows:
@@ -25,7 +25,7 @@ class LinearRows:
         self.kept = dense[entries.rows]
         """Which entries lie in dense rows, on the host."""
         self.mask, self._dense = placed(self.space, self.kept), placed(self.space, dense)
-        self._roundings = self.space.asarray(ROUNDINGS * row_lengths(entries.pattern) ** 0.5)
+        self._roundings = self.space.asarray(ROUNDINGS * row_counts(entries.pattern) ** 0.5)
 
     @cached_property
     def _sweep(self) -> ColouredSweep:
@@ -49,26 +49,26 @@ class LinearRows:
         aside = step_inside(op, x, reach * scattered(op, 1), *limits)
         change = change_at(aside)
 
-        def foretell(slopes: Array) -> bool:
+        def predict(slopes: Array) -> bool:
             effects = slopes * entries.of_columns(aside - x)
             terms = entries.times(abs(slopes), abs(x) + reach) + op.asarray(abs(values))
             length = op.sqrt(entries.row_sums(effects * effects))
-            allowed = op.minimum(self._roundings * precision * terms, _FORETOLD * length)
+            allowed = op.minimum(self._roundings * precision * terms, _PREDICTED * length)
             return self._holds(abs(change - entries.row_sums(effects)) <= allowed)
 
-        if known is not None and known.shape == self.kept.shape and foretell(known):
+        if known is not None and known.shape == self.kept.shape and predict(known):
             return known
         ahead = step_inside(op, x, reach, *limits)
         offsets = entries.of_columns(ahead - x)
         alike = entries.of_rows(change_at(ahead) / entries.row_sums(offsets))
-        if foretell(alike := op.where(self.mask, alike, 0.0)):
+        if predict(alike := op.where(self.mask, alike, 0.0)):
             return alike
-        bend = change - 2 * change_at(x + (aside - x) / 2)
-        if not self._holds(abs(bend) <= _FORETOLD * abs(change)):
+        curvature = change - 2 * change_at(x + (aside - x) / 2)
+        if not self._holds(abs(curvature) <= _PREDICTED * abs(change)):
             return None
         changes = op.asarray(self._sweep(evaluate, x, ahead, ahead != x) - entries.of_rows(values))
         slopes = op.where(self.mask & (offsets != 0), changes / offsets, 0.0)
-        return slopes if foretell(slopes) else None
+        return slopes if predict(slopes) else None
 
     def _holds(self, condition: Array) -> bool:
         """Whether it does in every dense row."""

@@ -26,7 +26,7 @@ def incomplete_row(
 ) -> int | None:
     """A row that depends on a variable outside its pattern, if one is found.
 
-    `errors` are those with which the matrix foretold the change of the values from `x` to `moved`.
+    `errors` are those with which the matrix predicted the change of the values from `x` to `moved`.
     A row whose error is more than `allowed` gets the same move with its own variables held still,
     under which neither curvature nor a kink could change it.
     """

@@ -10,7 +10,7 @@ from ..arrays import NumPySpace, Space
 from ..box import Box, limits_of, project, step_inside
 from ..patterns import scattered
 from ..state import Stateful, stored
-from .colouring import as_pattern, dense_rows, entry_rows, filled, only, row_lengths, star_colours
+from .colouring import as_pattern, dense_rows, entry_rows, filled, only, row_counts, star_colours
 from .group_testing import DENSE_FROM, find_pattern
 from .pattern_check import incomplete_row
 from .scales import ROUNDINGS, Scales
@@ -192,8 +192,7 @@ class SparseHessian(Stateful):
         x, sizes = site.x, abs(hessian)
         moved = site.moved(site.steps * scattered(self.space, 2))
         errors = (site.change_at(moved) - hessian @ (moved - x)) * self.free
-        allowed = sizes @ (_NEGLIGIBLE * site.steps) + site.noise * (row_lengths(hessian) + 1)
-
+        allowed = sizes @ (_NEGLIGIBLE * site.steps) + site.noise * (row_counts(hessian) + 1)
         row = incomplete_row(self.space, hessian, site.change_at, x, moved, errors, allowed)
         return row is None
 
@@ -231,6 +230,6 @@ class SparseHessian(Stateful):
 def _sharing_a_row(jacobian: Any, n: int) -> csr_array:
     """The pairs of variables that a constraint may couple. Long rows would give too many."""
     pattern = csr_array((0, n), dtype=bool) if jacobian is None else as_pattern(jacobian)
-    long = dense_rows(pattern) | (row_lengths(pattern) > DENSE_FROM)
+    long = dense_rows(pattern) | (row_counts(pattern) > DENSE_FROM)
     pattern = only(pattern, ~long[entry_rows(pattern)])
     return pattern.T @ pattern
