@@ -453,6 +453,21 @@ def test_keep_feasible_takes_a_start_on_the_bounds_and_holds_to_the_end(first, s
     assert_solved(result, np.full(200, side / 200))
 
 
+def test_the_start_is_searched_from_before_a_problem_is_called_infeasible():
+    """CUTEst's SNAKE. The first steps follow f far along the channel, past its closed end."""
+    channel = NonlinearConstraint(
+        lambda x: [np.sin(x[0]) - x[1], x[1] - np.sin(x[0]) - 1e-4 * x[0]],
+        -np.inf,
+        0,
+        lambda x: [[np.cos(x[0]), -1], [-np.cos(x[0]) - 1e-4, 1]],
+        lambda x, v: np.diag([(v[1] - v[0]) * np.sin(x[0]), 0]),
+    )
+    given = {"jac": lambda x: np.eye(2)[0], "hess": lambda x: np.zeros((2, 2))}
+    for x0 in np.random.default_rng(0).normal([1, 5], 0.2, (3, 2)):
+        result = trust_constr(lambda x: x[0], x0, constraints=channel, maxiter=100, **given)
+        assert result.status != 4
+
+
 def test_a_saddle_of_the_violation_is_not_infeasibility():
     weights = np.arange(1.0, 102)
     sphere = NonlinearConstraint(lambda x: x @ x, 1, 1, lambda x: 2 * x)

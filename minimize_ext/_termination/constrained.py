@@ -51,6 +51,7 @@ class ConstrainedTermination(Termination):
     pairs: list[Pair] = stored("pairs", (), on_host=True)
     """Those of the Lagrangian, each as (0, 0, s, y, s'y)."""
     first_f: float = stored("first_f", 0.0)
+    first_point: np.ndarray = stored("first_point", EMPTY, on_host=True)
     record_f: float = stored("record_f", inf)
     record_violation: np.ndarray = stored("record_violation", EMPTY, on_host=True)
     """Where the merit function was last at its lowest."""
@@ -65,7 +66,7 @@ class ConstrainedTermination(Termination):
     def begin(self) -> None:
         super().begin()
         solver = self.solver
-        self.first_f = solver.f
+        self.first_f, self.first_point = solver.f, solver.point
         if not solver.free.any():
             if not solver.is_feasible(solver.violation):
                 raise Stop(
@@ -169,8 +170,9 @@ class ConstrainedTermination(Termination):
         audit_jacobians(solver, np.arange(len(solver.c)))
         excess = solver.strictness.dot(solver.best_violation)
         sample = self._nearest_feasible(solver.point)
-        if not solver.is_feasible(solver.best_violation):
-            sample = self._nearest_feasible(solver.best_point)
+        if not solver.is_feasible(solver.best_violation) and self.first_point.size:
+            # The pull of f may have led the run to where the constraints cannot be met.
+            sample = self._nearest_feasible(self.first_point)
         feasible = solver.is_feasible(solver.best_violation)
         headway = feasible or solver.strictness.dot(solver.best_violation) < _HEADWAY * excess
         if not headway or self.restorations == _MOST_RESTORATIONS:
