@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from math import inf, nan
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import eye_array
@@ -66,6 +66,16 @@ class TrustConstrOptions(InteriorOptions):
         return tolerances(self.gtol, inf, ("xtol", self.xtol, step_length, 2))
 
 
+class Entry(NamedTuple):
+    """One constraint's, in each of the result's lists."""
+
+    values: Array
+    jacobian: HostMatrix
+    multipliers: Array
+    calls: list[int]
+    """Of its `fun`, `jac` and `hess`."""
+
+
 class Fields(Solver):
     """SciPy's fields, for each of the classes that run the method."""
 
@@ -82,11 +92,6 @@ class Fields(Solver):
             return Stop(stop.cause, f"{_HEADINGS[status]} {stop.message}", status)
         return stop
 
-    @property
-    def _is_differenced(self) -> bool:
-        constraints = self.problem.constraints
-        return self.objective.differenced or (constraints is not None and constraints.differenced)
-
     def _identity(self, others_sparse: bool) -> Any:
         """The Jacobian of the bounds. A large one is dense only on request."""
         space = self.space
@@ -95,50 +100,48 @@ class Fields(Solver):
         space.require(space.n**2, "The bounds' dense Jacobian", "Leave `sparse_jacobian` out.")
         return space.eye(space.n)
 
-    def described(
+    def scipys_fields(
         self,
-        rows: list[tuple[Array, HostMatrix, Array, list[int]]],
-        held: Array,
+        entries: list[Entry],
+        z: Array,
         lagrangian_grad: Array,
         violation: float,
         mu: float | None,
-        stride: float,
+        radius: float,
     ) -> dict[str, Any]:
-        """`rows` has each constraint's values, Jacobian, multipliers and calls.
-
-        `held` is the bounds' multipliers, and `mu` is None if there is no inequality.
-        """
+        """`z` is the bounds' multipliers, and `mu` is None if there is no inequality."""
         space, options, hessian = self.space, self.options, self.problem.hessian
         assert hessian is not None
-        wanted = options.sparse_jacobian
+        constraints, wanted = self.problem.constraints, options.sparse_jacobian
         if wanted is None:
-            wanted = self.problem.constraints is not None and self.problem.constraints.sparse
+            wanted = constraints is not None and constraints.sparse
         jacobians = [
             matrix if matrix is None else sparse(matrix) if wanted else space.asarray(dense(matrix))
-            for _, matrix, _, _ in rows
+            for _, matrix, _, _ in entries
         ]
         if self.box is not None:  # as in SciPy, the bounds are the last constraint
             jacobians.append(self._identity(wanted))
-            if self._is_differenced:  # no call may move a fixed variable to find its slope
-                held = space.where(self.box.lower == self.box.upper, nan, held)
-            rows = [*rows, (space.copy(self.x), None, held, [0, 0, 0])]
+            if self.objective.differenced or (constraints and constraints.differenced):
+                # No call may move a fixed variable to find its slope.
+                z = space.where(self.box.lower == self.box.upper, nan, z)
+            entries = [*entries, Entry(space.copy(self.x), None, z, [0, 0, 0])]
         fields = {
-            "constr": [row[0] for row in rows],
+            "constr": [entry.values for entry in entries],
             "jac": jacobians,
-            "v": [row[2] for row in rows],
+            "v": [entry.multipliers for entry in entries],
             "lagrangian_grad": lagrangian_grad,
             "optimality": space.floats(space.max_abs(lagrangian_grad))[0],
             "constr_violation": violation,
             "maxcv": violation,
             "nhev": hessian.nhev,
             "method": "equality_constrained_sqp" if mu is None else "tr_interior_point",
-            "tr_radius": 0.0 if self.settled else stride,
+            "tr_radius": 0.0 if self.settled else radius,
             "constr_penalty": options.initial_constr_penalty,
             "cg_niter": 0,
             "cg_stop_cond": 0,
         }
         for k, name in enumerate(("constr_nfev", "constr_njev", "constr_nhev")):
-            fields[name] = [row[3][k] for row in rows]
+            fields[name] = [entry.calls[k] for entry in entries]
         if mu is not None:
             fields |= {"barrier_parameter": mu, "barrier_tolerance": mu * options.tightness}
         return fields
@@ -237,17 +240,17 @@ class TrustConstr(Fields, InteriorPoint):
     def fields(self) -> dict[str, Any]:
         space, constraints, n, barrier = self.space, self.constraints, self.n, self.barrier
         y, c = np.full(len(self.c), nan), self.c
-        held = residual = np.full(n, nan)
+        z = residual = np.full(n, nan)
         jacobian = from_arrays(self.jacobian_arrays) if self.jacobian_arrays else None
         if self.g is not None and self.iterate_arrays:
             at = self.iterate
             y, slopes = at.y, self.lagrangian_gradient(at.y)[:n]
-            held = np.where(self.free, -barrier.summed(barrier.signs * at.z)[:n], -slopes)
-            residual = slopes + held
+            z = np.where(self.free, -barrier.summed(barrier.signs * at.z)[:n], -slopes)
+            residual = slopes + z
         elif not self.free.any():  # the bounds take up the whole gradient
             y, residual = np.zeros(len(c)), np.zeros(n)
-        rows = [
-            (
+        entries = [
+            Entry(
                 space.asarray(c[own].copy()),
                 None if jacobian is None else jacobian[own].copy(),
                 space.asarray(y[own].copy()),
@@ -256,8 +259,8 @@ class TrustConstr(Fields, InteriorPoint):
             for own, calls in zip(constraints.rows, constraints.calls, strict=False)
         ]
         violation, mu = float(self.violation.max(initial=0.0)), self.mu if barrier.count else None
-        return self.described(
-            rows, space.asarray(held), space.asarray(residual), violation, mu, self.stride
+        return self.scipys_fields(
+            entries, space.asarray(z), space.asarray(residual), violation, mu, self.step_length
         )
 
 
@@ -270,7 +273,7 @@ class WithoutConstraints(Fields):
         space = self.space
         g = space.full(space.n, nan) if self.g is None else self.g
         free = space.copy(unblocked(space, self.x, g, self.lower, self.upper))
-        return self.described([], free - g, free, 0.0, None if self.box is None else 0.0, nan)
+        return self.scipys_fields([], free - g, free, 0.0, None if self.box is None else 0.0, nan)
 
 
 class SecantsAlone(WithoutConstraints, QuasiNewton):

@@ -36,8 +36,8 @@ def margin_of(point: Entry) -> Entry:
     return Entry((1 - _GAMMA_THETA) * point.theta, point.phi - _GAMMA_PHI * point.theta)
 
 
-class Search(NamedTuple):
-    """One line search. `slope` is that of phi along the whole step, and `noise` is its error."""
+class Acceptance(NamedTuple):
+    """The tests of one search. `slope` is phi's along the whole step, and `noise` its error."""
 
     entries: Sequence[Entry]
     start: Entry

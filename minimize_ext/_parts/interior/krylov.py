@@ -69,9 +69,11 @@ class KrylovSystem(NewtonSystem):
         self._exhausted, self._formed = False, True
         self.correct_inertia(*self._unshifted, 0.0)
 
-    def bend(self, dw: np.ndarray) -> float:
+    def curvature_along(self, dw: np.ndarray) -> float:
         dx = dw[: self.n]
-        return super().bend(dw) + (0.0 if self._formed else float(dx @ self._beyond_guess(dx)))
+        return super().curvature_along(dw) + (
+            0.0 if self._formed else float(dx @ self._beyond_guess(dx))
+        )
 
     def _solution(self, b: np.ndarray) -> np.ndarray:
         n, precondition, self._deficit = self.n, super()._solution, 0.0
@@ -98,12 +100,12 @@ class KrylovSystem(NewtonSystem):
                 break
             direction, before = z + size / before * direction, size
             change = image(direction)
-            if not (bend := float(direction[:n] @ change)) > 0:
+            if not (along := float(direction[:n] @ change)) > 0:
                 length = self.curvature[:n] @ direction[:n] ** 2
-                self._deficit = max(-bend / length, _LEAST_GUESS) if bend <= 0 else 0.0
+                self._deficit = max(-along / length, _LEAST_GUESS) if along <= 0 else 0.0
                 break
-            solution += size / bend * direction
-            residual -= size / bend * change
+            solution += size / along * direction
+            residual -= size / along * change
         else:
             self._exhausted = True
         return solution

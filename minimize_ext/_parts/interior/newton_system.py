@@ -14,8 +14,9 @@ _FIRST_SHIFT, _LEAST_SHIFT, _LARGEST_SHIFT = 1e-4, 1e-20, 1e40
 _DOWN, _UP, _FIRST_UP = 1 / 3, 8.0, 100.0
 # The curvature that holds a fixed variable, and the least that any has.
 _HELD, _FLAT = 1e40, 1e-20
-# Refinement ends at this share of the right-hand side, or when it has stopped paying.
-_RESIDUAL, _MOST_REFINEMENTS = 1e-9, 12
+# Refinement ends at this share of the right-hand side, after so many steps, or once two steps leave
+# this share of the residual.
+_RESIDUAL, _MOST_REFINEMENTS, _STAGNANT = 1e-9, 12, 0.7
 # A residual above this shows that the factors are of no use.
 _SPOILT = 1e-5
 # A slack with less than this share of the unit curvature takes its step from its constraint's.
@@ -45,8 +46,8 @@ class NewtonSystem:
     """(H + Σ) dw + A' dy = b and A dw - δ dy = -r, with A = [J, -I]. The slacks are eliminated."""
 
     def __init__(self, hessians: Sequence[HostMatrix], frame: Frame) -> None:
-        self.jacobian, self.movable, self.curvature, self._sparse_factors = frame
-        self.n = self.jacobian.matrix.shape[1]
+        self.jacobian, self.movable, self.curvature = frame.jacobian, frame.movable, frame.curvature
+        self.n, self._sparse_factors = self.jacobian.matrix.shape[1], frame.sparse_factors
         self._load(hessians)
 
     def _load(self, hessians: Sequence[HostMatrix]) -> None:
@@ -59,27 +60,27 @@ class NewtonSystem:
         self._solve: Solve | None = None
 
     def factor(
-        self, sigma: np.ndarray, softness: np.ndarray | float, shift: np.ndarray | float
+        self, sigma: np.ndarray, delta: np.ndarray | float, shift: np.ndarray | float
     ) -> bool:
         """Factorise with H + `shift`, and say whether the inertia is right.
 
-        `softness` is δ: for each row, or as one share of the size that the rows have.
+        `delta` is given for each row, or as one share of the size that the rows have.
         """
         n, curvature = self.n, self.curvature
         self.sigma = sigma = np.where(self.movable, sigma + (shift + _FLAT) * curvature, inf)
         upper = np.minimum(sigma[:n], _HELD * curvature[:n])
         columns = 1 / np.sqrt(upper + curvature[:n])
         rows = np.square(self.jacobian.magnitudes @ columns) + 1 / (_HELD**0.5 * curvature[n:])
-        lower = 1 / sigma[n:] + (softness * rows if isinstance(softness, float) else softness)
+        lower = 1 / sigma[n:] + (delta * rows if isinstance(delta, float) else delta)
         self.diagonal = np.concatenate((upper, -lower))
         self.scale = np.concatenate((columns, 1 / np.sqrt(rows + lower)))
         self._solve = self.factors.factor(self.diagonal, self.scale)
         return self._solve is not None
 
-    def correct_inertia(self, sigma: np.ndarray, softness: float, last: float) -> bool:
+    def correct_inertia(self, sigma: np.ndarray, delta: float, last: float) -> bool:
         """Factorise with about the least shift that will do, if any does (Algorithm IC)."""
-        self._unshifted = sigma, softness
-        if self.factor(sigma, softness, 0.0):
+        self._unshifted = sigma, delta
+        if self.factor(sigma, delta, 0.0):
             return True
         if last:
             return self.shift_to(max(last * _DOWN, _LEAST_SHIFT))
@@ -99,17 +100,17 @@ class NewtonSystem:
 
     def solve(self, b: np.ndarray, r: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """dw and dy."""
-        n, stiffness = self.n, self.sigma[self.n :]
-        solution = self._solution(np.concatenate((b[:n], b[n:] / stiffness - r)))
+        n, sigma = self.n, self.sigma[self.n :]
+        solution = self._solution(np.concatenate((b[:n], b[n:] / sigma - r)))
         dx, dy = solution[:n] * self.movable[:n], solution[n:]
         # Of the two equations that give a slack's step, each cancels where the other does not.
-        loose = stiffness < _LOOSE * self.curvature[n:]
-        ds = (b[n:] + dy) / stiffness
+        loose = sigma < _LOOSE * self.curvature[n:]
+        ds = (b[n:] + dy) / sigma
         if loose.any():
             ds = np.where(loose, self.jacobian.matrix @ dx + r, ds)
         return np.concatenate((dx, ds)), dy
 
-    def bend(self, dw: np.ndarray) -> float:
+    def curvature_along(self, dw: np.ndarray) -> float:
         """dw' (H + Σ) dw."""
         dx, free = dw[: self.n], self.movable
         return float(
@@ -148,7 +149,7 @@ class NewtonSystem:
         basis: list[tuple[np.ndarray, np.ndarray]] = []
         sizes = [sqrt(residual @ residual)]
         while sizes[-1] > goal and len(basis) < _MOST_REFINEMENTS:
-            if len(sizes) > 2 and sizes[-1] > 0.7 * sizes[-3]:
+            if len(sizes) > 2 and sizes[-1] > _STAGNANT * sizes[-3]:
                 break
             direction = solve(residual / scale)
             image = self._product(direction) * scale

@@ -15,6 +15,8 @@ _MOST_STEPS = 100
 _LEAST_GAIN = 1e-5
 # The share of its size by which each variable is moved to get off a saddle.
 _NUDGE = 0.1
+# The first and the least damping, as shares of the longest row's square, and the most in all.
+_FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 1e-6, 1e-10, 1e4
 
 
 def restore_feasibility(
@@ -61,7 +63,7 @@ def _lower_violations(
         c_trial = constraints.values(trial)
         return (trial, c_trial) if misfit(c_trial) < (1 - _LEAST_GAIN) * misfit(c) else None
 
-    damping = 1e-6
+    damping = _FIRST_DAMPING
     for _ in range(_MOST_STEPS):
         rows = jacobian * scale * weights[:, None]
         region = Region(
@@ -71,13 +73,13 @@ def _lower_violations(
             len(c),
         )
         found, steepest = None, float(np.vecdot(rows, rows).max())
-        while found is None and 0 < damping * steepest < 1e4:
+        while found is None and 0 < damping * steepest < _MOST_DAMPING:
             found = lower_point(least_violation(region, damping * steepest))
-            damping = damping * 10 if found is None else max(damping / 10, 1e-10)
+            damping = damping * 10 if found is None else max(damping / 10, _LEAST_DAMPING)
         if found is None:  # slopes cannot tell a minimum from a saddle, such as x @ x = 1 has at 0
             shares = _NUDGE * abs(scattered(NumPySpace(x)))
             nudges = (signs * shares for signs in _sign_patterns(len(x)))
-            found, damping = next(filter(None, map(lower_point, nudges)), None), 1e-6
+            found, damping = next(filter(None, map(lower_point, nudges)), None), _FIRST_DAMPING
         if found is None:
             break
         x, c = found

@@ -26,10 +26,10 @@ from ..solver import Options
 
 # In units of f: a mean multiplier that excuses larger residuals (5), and one that is absurd (36).
 _LARGE_MULTIPLIER, WILD_MULTIPLIER = 100.0, 1e3
-# The constraints give way by this share of their size, so that dependent ones leave the system
-# regular. Differences leave those apart by their error, and need more. The rows of a fine mesh are
-# nearly dependent in earnest, so a large problem's give way this much less.
-_SOFTNESS, _COARSE_SOFTNESS, _FIRMER = 1e-14, 1e-10, 1e-4
+# The regularisation δ, as a share of each row's size, which keeps the system regular where rows are
+# dependent. Differences leave such rows apart by their error, and need more. The rows of a fine
+# mesh are nearly dependent in earnest, so a large problem takes only a share of either.
+_DELTA, _DIFFERENCED_DELTA, _LARGE_SHARE = 1e-14, 1e-10, 1e-4
 # A slack takes its constraint's value if that keeps this share of its distance from the limits,
 # and so many rounding errors more.
 _KEPT_DISTANCE, _CLEAR_OF_ROUNDING = 0.5, 1e4
@@ -46,7 +46,7 @@ class BarrierProblem(Constrained):
     units: Units = stored("units")
     schedule: Schedule = stored("schedule")
     hessian: LagrangianHessian = stored("lagrangian_hessian")
-    entries: list[Entry] = stored("filter", ())
+    filter: list[Entry] = stored("filter", ())
 
     def __init__(
         self, problem: Problem, options: Options, allowed: float | None, tightness: float
@@ -54,8 +54,8 @@ class BarrierProblem(Constrained):
         super().__init__(problem, options, allowed)
         self.n, self.units = self.space.n, Units(self.low, self.high)
         self.schedule, self.hessian = Schedule(tightness), LagrangianHessian(problem, self.units)
-        self.softness = _COARSE_SOFTNESS if self.constraints.differenced else _SOFTNESS
-        self.softness *= 1.0 if self.n <= SMALL else _FIRMER
+        self.delta = _DIFFERENCED_DELTA if self.constraints.differenced else _DELTA
+        self.delta *= 1.0 if self.n <= SMALL else _LARGE_SHARE
         self._factors, self._bare_factors = SparseFactors(), SparseFactors()
 
     def restore(self, saved: Mapping[str, Any], space: Space) -> None:
@@ -160,7 +160,7 @@ class BarrierProblem(Constrained):
         return Entry(self.theta(sample.c, at.w), phi / self.units.f)
 
     def reset_filter(self) -> None:
-        self.entries = first_filter(self.theta(self.c, self.iterate.w))
+        self.filter = first_filter(self.theta(self.c, self.iterate.w))
 
     def noise(self) -> float:
         """That of the Lagrangian."""
@@ -212,13 +212,13 @@ class BarrierProblem(Constrained):
         frame = Frame(self.jacobian, barrier.movable, self.units.curvature, self._factors)
         parts = terms.matrices, frame
         system = KrylovSystem(*parts, terms.product) if terms.product else NewtonSystem(*parts)
-        corrected = system.correct_inertia(barrier.sigma(at), self.softness, last_shift)
+        corrected = system.correct_inertia(barrier.sigma(at), self.delta, last_shift)
         return system if corrected else None, terms
 
     def with_fitted_multipliers(self, at: Iterate) -> Iterate:
         """With the y that best balances the gradient (36), or zeros if that is absurdly large."""
         system, zeros = self.bare_system(self.units.curvature), np.zeros(len(at.y))
-        if not system.factor(np.zeros(len(at.w)), _COARSE_SOFTNESS, 1.0):
+        if not system.factor(np.zeros(len(at.w)), _DIFFERENCED_DELTA, 1.0):
             return at._replace(y=zeros)
         y = system.solve(-self.dual_residual(at._replace(y=zeros)), zeros)[1]
         sane = abs(y) * self.units.w[self.n :] < WILD_MULTIPLIER * len(y) * self.units.f

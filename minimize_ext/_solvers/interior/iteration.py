@@ -9,7 +9,7 @@ from ..._parts.arrays import Array, NumPySpace
 from ..._parts.constraints import ConstrainedLead, ConstrainedReport, Derivatives
 from ..._parts.hessians.curvature import SMALL
 from ..._parts.interior.barrier import Iterate
-from ..._parts.interior.filter import Search, margin_of
+from ..._parts.interior.filter import Acceptance, margin_of
 from ..._parts.interior.lagrangian import Slopes, Terms
 from ..._parts.interior.newton_system import NewtonSystem
 from ..._parts.interior.schedule import FIRST_MU, KAPPA_EPSILON, KAPPA_MU, Errors
@@ -90,7 +90,7 @@ class InteriorPoint(BarrierProblem):
     """The last shift of the Hessian that was not zero."""
     margin: float = stored("margin", 0.0)
     """If it is not zero, the next step moves this share of the sizes inside the bounds."""
-    stride: float = stored("step_length", inf)
+    step_length: float = stored("step_length", inf)
     short_steps: int = stored("short_steps", 0)
     wandering: bool = stored("wandering", False)
     """Whether the steps run along a flat valley, gaining nothing and leaving the constraints."""
@@ -177,7 +177,7 @@ class InteriorPoint(BarrierProblem):
             return self._recover(inf)
         step = self._newton_step(system)
         longest, radius = 1.0, self.options.initial_tr_radius
-        if radius and self.stride == inf:
+        if radius and self.step_length == inf:
             longest = radius / max(float(np.linalg.norm(step.dw[: self.n])), radius)
         if (found := LineSearch(self, step).run(longest)) is not None:
             return self._accept(step, found, terms)
@@ -200,16 +200,16 @@ class InteriorPoint(BarrierProblem):
         dw, dy = system.solve(b, self.c - at.w[n:])
         slope, start = float(self.gradient @ dw[:n] + pull @ dw), self.entry(self.here(), at)
         noise = self.noise() + _BARRIER_ROUNDING * abs(start.phi * unit - self.f)
-        judge = Search(self.entries, start, slope / unit, noise / unit)
-        return Step(system, b, dw, dy, abs(system.bend(dw)), noise, judge)
+        acceptance = Acceptance(self.filter, start, slope / unit, noise / unit)
+        return Step(system, b, dw, dy, abs(system.curvature_along(dw)), noise, acceptance)
 
     def _accept(self, step: Step, found: Found, terms: Terms) -> Report:
         at, x, f, mu, before = self.iterate, self.x, self.f, self.mu, self.slopes
-        s, start = found.sample.point - self.point, step.judge.start
+        s, start = found.sample.point - self.point, step.acceptance.start
         steepness = float(abs(self.dual_residual(at) * self.units.w).max())
         self._move(step, found)
         self.hessian.learn(s, before, self.slopes, self.iterate.y)
-        self.stride, errors = sqrt(s @ s), self.errors()
+        self.step_length, errors = sqrt(s @ s), self.errors()
         sy, secant = self._secant(s, before)
         fall = (start.phi - self.entry(found.sample, found.iterate).phi) * self.units.f
 
@@ -239,7 +239,7 @@ class InteriorPoint(BarrierProblem):
         self.wandering = astray and (self.wandering or not nearer)
 
     def _move(self, step: Step, found: Found) -> None:
-        theta = step.judge.start.theta
+        theta = step.acceptance.start.theta
         unmet = theta > _NEARLY_FEASIBLE and self._linear_theta(step.dw) > _UNMET * theta
         self.arrive(found.sample, found.derivatives)
         # Contradictory constraints make the step's own multipliers huge.
@@ -247,13 +247,13 @@ class InteriorPoint(BarrierProblem):
         self.settle(refit(found.iterate))
         self.shift = step.system.shift or self.shift
         if not found.lowers_phi:
-            self.entries = [*self.entries, margin_of(step.judge.start)]
+            self.filter = [*self.filter, margin_of(step.acceptance.start)]
 
     def _revise_mu(self, step: Step, found: Found, before: Iterate, errors: Errors) -> bool:
         """False if it had to be raised."""
         count, unit = self.barrier.count, self.units.f
         longest = self.barrier.longest_move(before, step.dw, self.tau)
-        if self.schedule.relieve(longest, -step.judge.slope * unit, count):
+        if self.schedule.relieve(longest, -step.acceptance.slope * unit, count):
             return False
         whole = found.alpha > _WHOLE and not step.system.shift
         solved = step.decrement <= max(whole * _SOLVED * count * self.mu, step.noise)
@@ -302,8 +302,8 @@ class InteriorPoint(BarrierProblem):
         self.short_steps = 0
         if not self.is_feasible(self.violation):
             self.restoration.begin(self)
-        elif len(self.entries) > 1:
-            self.entries = self.entries[:1]
+        elif len(self.filter) > 1:
+            self.filter = self.filter[:1]
         elif max(decrement, self.noise(), 1e-150) < self.barrier.count * self.mu:
             self.schedule.mu *= KAPPA_MU**2
         else:
@@ -327,7 +327,7 @@ class InteriorPoint(BarrierProblem):
             return inf, inf
         at = self.iterate
         dw, _ = system.solve(-self.dual_residual(at), np.zeros(len(at.y)))
-        return abs(system.bend(dw)) / 2 + self.gap(), float(abs(dw / self.units.w).max())
+        return abs(system.curvature_along(dw)) / 2 + self.gap(), float(abs(dw / self.units.w).max())
 
     def escape(self, negligible: float, stalled: bool) -> bool:
         system = self._system_here()
@@ -370,7 +370,7 @@ class InteriorPoint(BarrierProblem):
         s, gain, before = lead.sample.point - self.point, self.f - lead.f, self.slopes
         strayed = lead.restored or not self.is_feasible(self.violation)
         self.arrive(lead.sample, lead.derivatives)
-        self.entries, self.restoration.active = self.entries[:1], False
+        self.filter, self.restoration.active = self.filter[:1], False
         if not s.any():
             self.settle(self.iterate)
         elif strayed:

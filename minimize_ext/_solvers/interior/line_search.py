@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._parts.constraints import Derivatives, Sample
 from ..._parts.interior.barrier import Iterate
-from ..._parts.interior.filter import Search
+from ..._parts.interior.filter import Acceptance
 from ..._parts.interior.newton_system import NewtonSystem
 from .barrier_problem import BarrierProblem
 
@@ -29,7 +29,7 @@ class Step(NamedTuple):
     """The curvature along it, which is twice what it gains where the constraints hold."""
     noise: float
     """That of the barrier function."""
-    judge: Search
+    acceptance: Acceptance
 
 
 class Found(NamedTuple):
@@ -43,7 +43,7 @@ class Found(NamedTuple):
 
 class LineSearch:
     def __init__(self, problem: BarrierProblem, step: Step) -> None:
-        self.problem, self.judge, self.step = problem, step.judge, step
+        self.problem, self.acceptance, self.step = problem, step.acceptance, step
         self.at, self.length = problem.iterate, self._length(step.dw)
 
     def _length(self, dw: np.ndarray) -> float:
@@ -57,32 +57,35 @@ class LineSearch:
 
     def run(self, longest: float) -> Found | None:
         """A point that the filter accepts, at no more than the `longest` share of the step."""
-        judge, length, dw, dy = self.judge, self.length, self.step.dw, self.step.dy
+        acceptance, length, dw, dy = self.acceptance, self.length, self.step.dw, self.step.dy
         if not (length < inf and np.isfinite(dy).all()):
             return None
-        alpha, shortest = min(self._first_trial(dw), longest), judge.shortest() / max(length, 1.0)
+        alpha, shortest = (
+            min(self._first_trial(dw), longest),
+            acceptance.shortest() / max(length, 1.0),
+        )
         found = self._try(alpha, _MOST_CORRECTIONS if longest == 1 else 0)
         while found is None:
             alpha /= 2
             if alpha <= shortest or alpha * length <= self.problem.space.eps:
                 break
-            if judge.start.theta == 0 and -judge.slope * alpha < judge.noise:
+            if acceptance.start.theta == 0 and -acceptance.slope * alpha < acceptance.noise:
                 break
             found = self._try(alpha, 0)
         return found
 
     def _try(self, alpha: float, corrections: int) -> Found | None:
         """The constraints' curvature can spoil a good step (the Maratos effect): correct for it."""
-        problem, judge, at, n = self.problem, self.judge, self.at, self.problem.n
+        problem, acceptance, at, n = self.problem, self.acceptance, self.at, self.problem.n
         system, b, dw, dy = self.step[:4]
-        share, residual, previous = alpha, problem.c - at.w[n:], judge.start.theta
+        share, residual, previous = alpha, problem.c - at.w[n:], acceptance.start.theta
         for done in range(corrections + 1):
             sample, new = problem.trial(share * dw)
             entry = problem.entry(sample, new)
-            if judge.accepts(alpha, entry) and (derivatives := problem.differentiate(sample)):
+            if acceptance.accepts(alpha, entry) and (derivatives := problem.differentiate(sample)):
                 z = problem.barrier.dual_step(at, dw, new.distances, problem.mu, problem.tau)
                 new = new._replace(y=at.y + share * dy, z=z)
-                return Found(sample, derivatives, new, share, judge.lowers_phi(alpha, entry))
+                return Found(sample, derivatives, new, share, acceptance.lowers_phi(alpha, entry))
             worth = entry.theta < _KAPPA_SOC * previous if done else previous < entry.theta < inf
             if done == corrections or not worth:
                 break

@@ -40,7 +40,7 @@ class Restoration(Stateful):
 
     def begin(self, problem: BarrierProblem) -> None:
         here = problem.entry(problem.here(), problem.iterate)
-        problem.entries = [*problem.entries, margin_of(here)]
+        problem.filter = [*problem.filter, margin_of(here)]
         self.active, self.goal, self.damping = True, _RESTORED * here.theta, _FIRST_DAMPING
         self.mu, self.steps, self.mark = 0.0, 0, inf
 
@@ -95,7 +95,7 @@ class Restoration(Stateful):
         return dw, float(residual / variances @ (matrix @ dw[:n] - dw[n:]) + pull @ dw)
 
     def _end_if_restored(self, problem: BarrierProblem, entry: Entry) -> None:
-        acceptable = is_outside(problem.entries, entry, 0.0)
+        acceptable = is_outside(problem.filter, entry, 0.0)
         if not (
             (acceptable and entry.theta <= self.goal) or problem.is_feasible(problem.violation)
         ):
@@ -105,7 +105,7 @@ class Restoration(Stateful):
         at = at._replace(z=np.minimum(problem.mu / at.distances, wild))
         problem.settle(problem.with_fitted_multipliers(at))
         problem.hessian.forget()
-        self.active, problem.entries = False, problem.entries if acceptable else problem.entries[:1]
+        self.active, problem.filter = False, problem.filter if acceptable else problem.filter[:1]
 
 
 def _squares(problem: BarrierProblem, sample: Sample, at: Iterate) -> float:

@@ -32,13 +32,13 @@ def _lagrangian_fall(problem: BarrierProblem, dw: np.ndarray) -> tuple[Sample, f
 
 
 def follow_slope(problem: BarrierProblem, negligible: float) -> WayOn | None:
-    """Search down the projected gradient, which a Hessian that is too large cannot shorten."""
+    """Acceptance down the projected gradient, which a Hessian that is too large cannot shorten."""
     at, curvature = problem.iterate, problem.units.curvature
     residual, sigma = problem.dual_residual(at), problem.barrier.sigma(at)
     if residual @ (residual / (curvature + sigma)) <= negligible:  # projection only lowers this
         return None
     system = problem.bare_system(curvature)
-    if not system.factor(sigma, problem.softness, 1.0):
+    if not system.factor(sigma, problem.delta, 1.0):
         return None
     d = system.solve(-residual, np.zeros(len(at.y)))[0]
     slope, t = -float(residual @ d), problem.barrier.longest_move(at, d, TAU)
@@ -53,7 +53,7 @@ def follow_slope(problem: BarrierProblem, negligible: float) -> WayOn | None:
 
 
 def leave_saddle(problem: BarrierProblem, system: NewtonSystem, negligible: float) -> WayOn | None:
-    """Search along a direction in which the Lagrangian curves down."""
+    """Acceptance along a direction in which the Lagrangian curves down."""
     system.seek_negative_curvature()
     if system.shift <= _FAINT:
         return None
@@ -62,7 +62,7 @@ def leave_saddle(problem: BarrierProblem, system: NewtonSystem, negligible: floa
     for _ in range(_INVERSE_ITERATIONS):
         d = system.solve(d * system.curvature, zeros)[0]
         d /= abs(d / sizes).max()
-    curvature = system.bend(d) - system.shift * float(system.curvature @ (d * d))
+    curvature = system.curvature_along(d) - system.shift * float(system.curvature @ (d * d))
     if not curvature < -_FAINT * problem.units.f:
         return None
     for move in _MOVES:
