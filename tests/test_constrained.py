@@ -359,6 +359,19 @@ def test_a_maximum_along_the_constraints_is_left(method, derivatives, height):
     assert result.success and result.fun == pytest.approx(1.75)
 
 
+@pytest.mark.parametrize("angle", [0.5, 1])
+def test_the_constraints_curvature_does_not_hold_slsqp_back(angle):
+    """Powell's example of the Maratos effect. Straight searches take over 110 calls."""
+    result = slsqp(
+        lambda x: 100 * (x @ x - 1) - x[0],
+        [np.cos(angle), np.sin(angle)],
+        jac=lambda x: 200 * x - [1, 0],
+        constraints=eq(lambda x: x @ x - 1, jac=lambda x: 2 * x),
+    )
+    assert_solved(result, [1, 0])
+    assert result.nfev < 70
+
+
 def test_a_minimum_without_multipliers():
     cusp = ineq(lambda x: (1 - x[0]) ** 3 - x[1], jac=lambda x: [-3 * (1 - x[0]) ** 2, -1])
     result = slsqp(

@@ -33,8 +33,15 @@ from .solver import NEWTON_SLACK, NO_DESCENT, Options, Pace, Solver, Spec, heade
 
 # Measured sizes within this share of the largest count as equal, as the user's units have them.
 _ALIKE = 0.1
-# Armijo's share of the predicted decrease.
-_SUFFICIENT = 1e-4
+# Armijo's share of the predicted decrease, and the share that a correction must promise to restore.
+_SUFFICIENT, _WORTH_CORRECTING = 1e-4, 0.1
+# A failed trial is cut to between these shares of itself, down to this share of the step.
+_LEAST_CUT, _MOST_CUT, _SHORTEST = 0.1, 0.5, 1e-30
+# A penalty exceeds its multiplier by this factor. One left over from a wild start would choke the
+# steps, so it is capped at about so many times that.
+_PENALTY_MARGIN, _PENALTY_CAP = 1.1, 3.0
+# A step that removes less than this share of the squared violations removes only rounding.
+_LEAST_FALL = 1e-8
 # A step that is cut to less than this share says that the model is wrong, not that the end is near.
 _FULL_SHARE = 0.1
 # Away from the constraints the merit function may be unbounded, so f may lead only so many sizes.
@@ -111,6 +118,8 @@ class SLSQP(Constrained):
     ----------
     Kraft (1988), A software package for sequential quadratic programming.
     Powell (1978), A fast algorithm for nonlinearly constrained optimization calculations.
+    Mayne and Polak (1982), A superlinearly convergent algorithm for constrained optimization
+    problems.
     Nocedal and Wright, Numerical Optimization, 2nd edition, chapter 18.
     """
 
@@ -210,23 +219,21 @@ class SLSQP(Constrained):
         x, f, c, point, gradient = self.x, self.f, self.c, self.point, self.gradient
         sample, derivatives, share, whitened = found
         multipliers = self.multipliers_at(plan, share)
-        force = multipliers.dot(self.jacobian)
+        balance = multipliers.dot(self.jacobian)
         s = sample.point - point
-        y = derivatives.gradient - gradient - (multipliers.dot(derivatives.jacobian) - force)
+        y = derivatives.gradient - gradient - (multipliers.dot(derivatives.jacobian) - balance)
         self.factor, curved = update_factor(self.factor, whitened, y.dot(self.factor), self.fresh)
 
         self.move_to(sample)
         self.g, self.gradient, self.jacobian = derivatives
         self.multipliers, self.penalties, self.fresh = plan.multipliers, plan.penalties, False
-        if share < 0.01:  # a step that long came with multipliers as wrong
-            self.multipliers = plan.multipliers * share
         self.steps += 1
         if not self.steps % _STEPS_PER_MEASUREMENT:
             self.measure_rows()
         self._next = self.plan(self.c)
 
         sy = float(s.dot(y))
-        gain = float((force - gradient).dot(s)) - 0.5 * sy
+        gain = float((balance - gradient).dot(s)) - 0.5 * sy
         drop = f - self.f + float(multipliers.dot(self.c - c))
         left, full = abs(0.5 * self._next.slope), share >= _FULL_SHARE and not plan.relaxed
         secant = (s, y) if curved else None
@@ -253,24 +260,28 @@ class SLSQP(Constrained):
         multipliers *= unit / lengths
         step = factor.dot(u)
 
-        # Powell's rule: a penalty exceeds its multiplier, and falls towards it gradually. One left
-        # over from a wild start would choke the steps, so it is capped.
-        needed = abs(multipliers[count:]) * 1.1
-        penalties = np.minimum((needed + self.penalties) * 0.5, needed * 3.0 + unit / own_lengths)
-        penalties = np.maximum(needed, self.penalties if relaxed else penalties)
-        removed, slope = self.violation, float(slopes.dot(u))
+        # Powell's rule: a penalty exceeds its multiplier, and falls towards it gradually.
+        needed, slope = abs(multipliers[count:]) * _PENALTY_MARGIN, float(slopes.dot(u))
         if relaxed:
+            removed = self.violation - self.violation_of(c + self.jacobian.dot(step))
+            penalties = np.maximum(needed, self.penalties)
             # Only the squared violations are sure to fall, so their gradient is what is added.
-            removed = removed - self.violation_of(c + self.jacobian.dot(step))
             pull = distances / own_lengths
-            if (fall := pull.dot(removed)) > 1e-8 * pull.dot(self.violation):
+            if (fall := pull.dot(removed)) > _LEAST_FALL * pull.dot(self.violation):
                 shortfall = slope - penalties.dot(removed) + 0.5 * u.dot(u)
-                penalties = penalties + pull * max(2 * shortfall / fall, 0.0)
+                penalties += pull * max(2 * shortfall / fall, 0.0)
+        else:
+            removed, cap = self.violation, needed * _PENALTY_CAP + unit / own_lengths
+            penalties = np.maximum(needed, np.minimum((needed + self.penalties) * 0.5, cap))
         slope -= float(penalties.dot(removed))
         return Plan(step, u, multipliers, penalties, slope, steepness, relaxed)
 
     def search(self, plan: Plan) -> Found | None:
-        """Backtrack along the plan's step until the merit function is lower."""
+        """Backtrack until the merit function is lower.
+
+        With a second-order correction, the search follows the arc t step + t² correction (Mayne
+        and Polak 1982), which keeps to the bounds as the two steps do.
+        """
         step, whitened, _, penalties, slope, _, _ = plan
         noise = self.objective.noise(self.f) + float(penalties.dot(self.rounding))
         point, sizes = self.point, np.maximum(abs(self.point), self.typical)
@@ -279,7 +290,7 @@ class SLSQP(Constrained):
         if not (slope <= noise and self.space.eps < length < inf):
             return None
         merit = self.f + float(penalties.dot(self.violation))
-        share, move, corrected = 1.0, step, plan.relaxed
+        share, move, corrected = 1.0, step, None
         if length > _LONGEST_LEAP and not self.is_feasible(self.violation):
             leap = float(abs(step).max() / sizes.max())
             if leap > _LONGEST_LEAP and self.gradient.dot(step) < 0.5 * slope:
@@ -294,30 +305,32 @@ class SLSQP(Constrained):
                 if derivatives := self.differentiate(sample):
                     return Found(sample, derivatives, share, whitened)
                 change = nan
-            if move is step:
-                straight = change
-                # The constraints' curvature can spoil a good step (the Maratos effect). The
-                # second-order correction allows for it.
-                if not corrected and self.corrected_value(plan, sample) - merit < 0.1 * slope:
-                    corrected = True
-                    second = self.plan(sample.c - self.jacobian.dot(step))
-                    offset = second.whitened - whitened
-                    if not second.relaxed and offset.dot(offset) < 0.25 * whitened.dot(whitened):
-                        move, whitened = second.step, second.whitened
-                        continue
-            elif share == 1:
-                change = straight
-            share *= min(max(interpolate(change, share * slope, nan), 0.1), 0.5)
-            move, whitened = step * share, plan.whitened * share
-            if -share * slope <= noise or share * length <= self.space.eps or share < 1e-30:
+            if move is step and (corrected := self.corrected(plan, sample, merit)):
+                move, whitened = corrected.step, corrected.whitened
+                continue
+            share *= min(max(interpolate(change, share * slope, nan), _LEAST_CUT), _MOST_CUT)
+            if -share * slope <= noise or share * length <= self.space.eps or share < _SHORTEST:
                 return None
+            move, whitened = step * share, plan.whitened * share
+            if corrected:
+                move += (corrected.step - step) * share**2
+                whitened += (corrected.whitened - plan.whitened) * share**2
 
-    def corrected_value(self, plan: Plan, sample: Sample) -> float:
-        """What f would be if the constraints' departure from their tangents were taken back."""
-        if not (sample.excess < inf and plan.penalties.dot(sample.violation) > 0):
-            return inf
-        departure = sample.c - self.c - self.jacobian.dot(plan.step)
-        return sample.f - float(plan.multipliers[len(self.bounded) :].dot(departure))
+    def corrected(self, plan: Plan, sample: Sample, merit: float) -> Plan | None:
+        """The plan with a second-order correction, if its step has failed at `sample`.
+
+        None unless the constraints' curvature has spoilt a good step (the Maratos effect).
+        """
+        if plan.relaxed or not (sample.excess < inf and plan.penalties.dot(sample.violation) > 0):
+            return None
+        c = sample.c - self.jacobian.dot(plan.step)
+        expected_f = sample.f - float(plan.multipliers[len(self.bounded) :].dot(c - self.c))
+        if not expected_f - merit < _WORTH_CORRECTING * plan.slope:
+            return None
+        second = self.plan(c)
+        correction = second.whitened - plan.whitened
+        short = correction.dot(correction) < plan.whitened.dot(plan.whitened)
+        return second if short and not second.relaxed else None
 
     def is_within_funnel(self, sample: Sample) -> bool:
         return self.ceiling == inf or self.funnel.dot(sample.violation) <= self.ceiling
