@@ -44,7 +44,7 @@ def level_point(site: Site) -> Lead | None:
 def way_down(site: Site, unexplored: Any) -> Lead | None:
     """A clearly lower point, if f curves downwards in the `unexplored` coordinates."""
     across = _moves(site)[1] * unexplored
-    if not across.any():
+    if not (across.any() and site.value(across, True) < -site.accuracy.tolerance()):
         return None
     t, gain = site.search(across, 0.0, inf, True)
     if not max(site.accuracy.tolerance(CLEAR), site.energy()) < gain < inf:
