@@ -99,8 +99,7 @@ class ConstrainedTermination(Termination):
             self.record_f, self.record_violation = f, violation
         left = report.left if excess <= len(violation) else inf
         stalled = report.stalled or self.setbacks > _MOST_SETBACKS
-        # A step that mends a violation may raise the Lagrangian. It is watched in reverse.
-        before, gain = merit + (drop if report.gain >= 0 else -drop), abs(report.gain)
+        before, gain = merit + drop, abs(report.gain)
         watched = Report(moved, stalled, report.x, before, None, gain, left, sy, report.full)
         if monitor.watch(watched, solver.x, merit, noise) and secant:
             self._keep(secant, sy)
@@ -170,9 +169,10 @@ class ConstrainedTermination(Termination):
         audit_jacobians(solver, np.arange(len(solver.c)))
         excess = solver.strictness.dot(solver.best_violation)
         sample = self._nearest_feasible(solver.point)
-        if not solver.is_feasible(solver.best_violation) and self.first_point.size:
-            # The pull of f may have led the run to where the constraints cannot be met.
-            sample = self._nearest_feasible(self.first_point)
+        # The pull of f may have led the run to where the constraints cannot be met.
+        for origin in (solver.best_point, self.first_point):
+            if origin.size and not solver.is_feasible(solver.best_violation):
+                sample = self._nearest_feasible(origin)
         feasible = solver.is_feasible(solver.best_violation)
         headway = feasible or solver.strictness.dot(solver.best_violation) < _HEADWAY * excess
         if not headway or self.restorations == _MOST_RESTORATIONS:

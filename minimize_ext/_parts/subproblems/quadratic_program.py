@@ -89,13 +89,10 @@ def least_violation(region: Region, damping: float) -> np.ndarray:
     size = np.maximum(lower[hard:], -upper[hard:]).max(initial=0.0)
     if not 0 < size < np.inf:
         return np.zeros(n)
-    for _ in range(4):
-        with_slacks = np.hstack((rows, np.eye(count, soft, soft - count) * damping**0.5))
-        scaled = Region(with_slacks, lower / size, upper / size, 0)
-        if found := _solve(np.eye(n + soft), np.zeros(n + soft), scaled, _EXACT):
-            return found[0][:n] * size
-        damping *= 1e3  # better conditioned
-    return np.zeros(n)
+    with_slacks = np.hstack((rows, np.eye(count, soft, soft - count) * damping**0.5))
+    scaled = Region(with_slacks, lower / size, upper / size, 0)
+    found = _solve(np.eye(n + soft), np.zeros(n + soft), scaled, _EXACT)
+    return found[0][:n] * size if found else np.zeros(n)
 
 
 def _solve(
