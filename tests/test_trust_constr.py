@@ -532,6 +532,24 @@ def test_the_minimum_need_not_be_isolated(method, x0):
     assert result.success and result.fun == pytest.approx(1, abs=1e-7)
 
 
+@pytest.mark.parametrize(("n", "seed", "size"), [(120, 0, 2), (115, 2, 1)])
+def test_differences_do_not_make_a_large_run_crawl_along_a_flat_set(n, seed, size):
+    outside = NonlinearConstraint(lambda x: x @ x, 1, np.inf)
+    x0 = size * np.random.default_rng(seed).random(n)
+    result = trust_constr(**nearest(0.0, x0=x0, constraints=outside), maxiter=80)
+    assert result.success and result.fun == pytest.approx(1, abs=1e-7)
+
+
+def test_a_small_variable_is_pushed_from_its_bound_by_its_own_size():
+    result = trust_constr(
+        lambda x: (1e5 * x[0] - 2) ** 2 + x[1] ** 2 if x[0] < 1e-3 else np.nan,
+        [1e-5, 1],
+        bounds=(0, np.inf),
+        constraints=LinearConstraint([0, 1], 0.5),
+    )
+    assert result.success and result.fun == pytest.approx(0.25)
+
+
 def test_dense_factors_that_a_redundant_row_spoils_are_replaced():
     """Rounding decides whether Cholesky's method notices such a row, so many are drawn."""
     rng, ones, zeros = np.random.default_rng(0), np.ones(155), np.zeros(5)

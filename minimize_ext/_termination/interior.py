@@ -84,7 +84,9 @@ class InteriorTermination(ConstrainedTermination):
             if solver.n <= SMALL:
                 return self._verify_as_usual(may_move)
             self._audit()
-            if stuck and not self._refine_differences():
+            # Along the constraints, a long run may be following the errors of its differences.
+            refined = (stuck or feasible) and self._refine_differences()
+            if stuck and not refined:
                 self._start_afresh(feasible)
         self.setbacks = 0
         self._resume(solver.f, accuracy)
@@ -94,6 +96,7 @@ class InteriorTermination(ConstrainedTermination):
         """The gain that is left by Newton's model, or None if that matters."""
         left, stride = self.solver.remaining()
         left = left if stuck else max(left, self.monitor.left)
+        # A large problem that is stuck has no other verification to turn to.
         slack = CLEAR if stuck and self.solver.n > SMALL else SLACK
         return left if accuracy.is_negligible(left, stride, slack) else None
 

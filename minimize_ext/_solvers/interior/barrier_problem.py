@@ -191,8 +191,6 @@ class BarrierProblem(Constrained):
 
     def gap(self) -> float:
         """What the barrier and the violations may keep f from its least value by."""
-        if not self.gradient.any():
-            return 0.0
         at = self.iterate
         return float(at.z @ at.distances + abs(at.y) @ self._misfit(self.c, at.w))
 

@@ -12,7 +12,7 @@ from ..._parts.interior.barrier import Iterate
 from ..._parts.interior.filter import Acceptance, margin_of
 from ..._parts.interior.lagrangian import Slopes, Terms
 from ..._parts.interior.newton_system import NewtonSystem
-from ..._parts.interior.schedule import FIRST_MU, KAPPA_EPSILON, KAPPA_MU, Errors
+from ..._parts.interior.schedule import FIRST_MU, KAPPA_EPSILON, Errors
 from ..._parts.interior.units import DRIFT
 from ..._parts.matrices import dense
 from ..._parts.patterns import scattered
@@ -35,14 +35,12 @@ _NUDGES = (0.1, -0.1, 1e-3, -1e-3)
 _ON_BOUND = 1e-6
 # Below this violation, the constraints are no reason for a step's troubles.
 _NEARLY_FEASIBLE = 1e-6
-# A step that leaves this share of the linearised violation has met contradictory constraints.
-_UNMET = 0.1
 # More than so many steps in a row that are cut to this share call for the restoration phase.
 _MOST_SHORT_STEPS, _SHORT = 8, 1e-2
 # A step of this share is whole. If its Newton decrement is below so many times what the barrier
 # costs, it has solved the barrier problem.
 _WHOLE, _SOLVED = 0.9, 10.0
-# A short step is progress only if it lowers the barrier function by so many times its noise.
+# A fall of the barrier function is beyond doubt at so many times its noise.
 _CLEAR_FALL = 10.0
 # A step of this share shows how fast the run converges. One that leaves this share of the
 # violation has come nearer to the constraints.
@@ -52,9 +50,9 @@ _BARRIER_ROUNDING = 8e-16
 # However slowly the residuals fall, no more than so many times the last gain is taken to be left.
 _SLOWEST = 1e3
 # A shift that holds the steps back in a flat valley, and nowhere else.
-_ANCHOR = 1e-6
+_VALLEY_SHIFT = 1e-6
 # One that leaves of such a step only its part towards the bounds, where the barrier curves more.
-_FIRM = 1.0
+_FIRM_SHIFT = 1.0
 # The first shift that the look for a saddle tries is a third of this: far below any that matters.
 _SLIGHT_SHIFT = 3e-9
 
@@ -77,11 +75,6 @@ class InteriorOptions(Options):
         if self.initial_barrier_tolerance is None:
             return KAPPA_EPSILON
         return self.initial_barrier_tolerance / (self.initial_barrier_parameter or FIRST_MU)
-
-
-def _has_gained(step: Step, alpha: float, fall: float) -> bool:
-    """Whether this share of the `step`, with this `fall`, has got anything above the noise."""
-    return (alpha > _SHORT and step.decrement > step.noise) or fall > _CLEAR_FALL * step.noise
 
 
 class InteriorPoint(BarrierProblem):
@@ -157,13 +150,17 @@ class InteriorPoint(BarrierProblem):
 
     def _enter(self) -> Report:
         """Get inside the bounds from a point that the run has been led to."""
-        for share in (self.margin, self.margin * 1e-3):
-            sample = self.evaluate(self._pushed(self.point.astype(float), share))
-            if sample.excess < inf and (derivatives := self.differentiate(sample)):
-                self.arrive(sample, derivatives)
-                break
+        self._try_move(self._pushed(self.point.astype(float), self.margin))
         self._set_out(self.margin)
         return BUSY
+
+    def _try_move(self, point: np.ndarray) -> bool:
+        """Move x to `point`, if the functions and their derivatives are finite there."""
+        sample = self.evaluate(point)
+        if not (sample.excess < inf and (derivatives := self.differentiate(sample))):
+            return False
+        self.arrive(sample, derivatives)
+        return True
 
     # An iteration
 
@@ -173,25 +170,27 @@ class InteriorPoint(BarrierProblem):
         if self.restoration.active:
             return ITERATED if self.restoration.step(self) else STALLED
         system, terms = self.newton_system(self.shift)
-        if system is None or (self.wandering and not system.shift and not system.shift_to(_ANCHOR)):
-            return self._recover(inf)
+        if system is None:
+            return self._recover()
+        if self.wandering and not system.shift and not system.shift_to(_VALLEY_SHIFT):
+            return self._recover()
         step = self._newton_step(system)
         longest, radius = 1.0, self.options.initial_tr_radius
         if radius and self.step_length == inf:
             longest = radius / max(float(np.linalg.norm(step.dw[: self.n])), radius)
-        if (found := LineSearch(self, step).run(longest)) is not None:
-            return self._accept(step, found, terms)
-        if self._is_adrift(step) and system.shift_to(_FIRM):
-            firm = self._newton_step(system)
-            if (found := LineSearch(self, firm).run(longest)) is not None:
-                return self._accept(firm, found, terms)
-        return self._recover(step.decrement)
+        found = LineSearch(self, step).run(longest)
+        if found is None and self._runs_along_valley(step) and system.shift_to(_FIRM_SHIFT):
+            step = self._newton_step(system)
+            found = LineSearch(self, step).run(longest)
+        return self._recover() if found is None else self._accept(step, found, terms)
 
-    def _is_adrift(self, step: Step) -> bool:
-        """Whether a step that matters runs far along a flat valley, whose curve then spoils it."""
+    def _runs_along_valley(self, step: Step) -> bool:
+        """Whether a step that matters goes far along a flat valley, whose curve then spoils it."""
         far = float(abs(step.dw / self.units.w).max()) > 1
-        matters = step.decrement > max(step.noise, self.schedule.negligible)
-        return far and matters and self.is_feasible(self.violation)
+        return far and not self._is_idle(step) and self.is_feasible(self.violation)
+
+    def _is_idle(self, step: Step) -> bool:
+        return step.decrement <= max(step.noise, self.schedule.negligible)
 
     def _newton_step(self, system: NewtonSystem) -> Step:
         at, n, unit = self.iterate, self.n, self.units.f
@@ -220,31 +219,32 @@ class InteriorPoint(BarrierProblem):
 
         nearer = self.theta(self.c, found.iterate.w) < _NEARER * start.theta
         self._note_wandering(step, nearer)
-        progress = nearer or self.mu < mu or _has_gained(step, found.alpha, fall)
+        progress = nearer or self.mu < mu or self._has_gained(step, found.alpha, fall)
         gain, full = step.decrement * progress, found.alpha > _FULL
         left = self._left(step, full, min(errors.dual / steepness, 1.0) if steepness else 0.0)
         if self.barrier.count and mu > (self.options.barrier_tol or inf):
             left = inf
         return ConstrainedReport(True, False, x, f, None, gain, left, sy, full, f - self.f, secant)
 
+    def _has_gained(self, step: Step, alpha: float, fall: float) -> bool:
+        """A step that was cut short must show a `fall` of the barrier function that matters."""
+        if alpha > _SHORT and step.decrement > step.noise:
+            return True
+        return fall > max(_CLEAR_FALL * step.noise, self.schedule.negligible)
+
     def _note_length(self, alpha: float, theta: float) -> None:
         """Many short steps away from the constraints call for the restoration phase."""
         self.short_steps = self.short_steps + 1 if alpha < _SHORT else 0
         if self.short_steps > _MOST_SHORT_STEPS and theta > _NEARLY_FEASIBLE:
-            self._recover(inf)
+            self._recover()
 
     def _note_wandering(self, step: Step, nearer: bool) -> None:
-        idle = step.decrement <= max(step.noise, self.schedule.negligible)
-        astray = idle and not self.is_feasible(self.violation)
+        astray = self._is_idle(step) and not self.is_feasible(self.violation)
         self.wandering = astray and (self.wandering or not nearer)
 
     def _move(self, step: Step, found: Found) -> None:
-        theta = step.acceptance.start.theta
-        unmet = theta > _NEARLY_FEASIBLE and self._linear_theta(step.dw) > _UNMET * theta
         self.arrive(found.sample, found.derivatives)
-        # Contradictory constraints make the step's own multipliers huge.
-        refit = self.with_fitted_multipliers if unmet else self.with_modest_multipliers
-        self.settle(refit(found.iterate))
+        self.settle(self.with_modest_multipliers(found.iterate))
         self.shift = step.system.shift or self.shift
         if not found.lowers_phi:
             self.filter = [*self.filter, margin_of(step.acceptance.start)]
@@ -264,9 +264,6 @@ class InteriorPoint(BarrierProblem):
         """The gain that is left, after a step that cut the dual residual to this `ratio`."""
         following = step.decrement * (ratio * ratio if full and not step.system.shift else 1.0)
         return following / max(1 - ratio, 1 / _SLOWEST) + self.gap()
-
-    def _linear_theta(self, dw: np.ndarray) -> float:
-        return self.theta(self.c + self.jacobian.matrix @ dw[: self.n], self.iterate.w + dw)
 
     def _secant(
         self, s: np.ndarray, before: Slopes
@@ -297,17 +294,12 @@ class InteriorPoint(BarrierProblem):
         units.adopt(self.point, sizes, slope)
         return True
 
-    def _recover(self, decrement: float) -> Report:
-        """Go on some other way from a point where Newton's step has failed."""
+    def _recover(self) -> Report:
+        """Newton's step has failed. Away from the constraints, the restoration phase begins."""
         self.short_steps = 0
-        if not self.is_feasible(self.violation):
-            self.restoration.begin(self)
-        elif len(self.filter) > 1:
-            self.filter = self.filter[:1]
-        elif max(decrement, self.noise(), 1e-150) < self.barrier.count * self.mu:
-            self.schedule.mu *= KAPPA_MU**2
-        else:
+        if self.is_feasible(self.violation):
             return STALLED
+        self.restoration.begin(self)
         return BUSY
 
     # For the verification
@@ -359,9 +351,7 @@ class InteriorPoint(BarrierProblem):
         """Slopes cannot tell a least violation from a saddle, such as x @ x = 1 has at 0."""
         move = self.units.sizes_at(self.point) * scattered(NumPySpace(self.low))
         for share in _NUDGES:
-            sample = self.evaluate(self.point + share * move)
-            if sample.excess < inf and (derivatives := self.differentiate(sample)):
-                self.arrive(sample, derivatives)
+            if self._try_move(self.point + share * move):
                 return
 
     def follow(self, lead: Lead) -> None:
@@ -376,8 +366,6 @@ class InteriorPoint(BarrierProblem):
         elif strayed:
             self.restart(0)
         else:
-            if lead.overlooked:
-                self.hessian.forget()
             self.hessian.learn(s, before, self.slopes, -lead.multipliers)
             self.iterate_arrays = list(self.iterate._replace(y=-lead.multipliers))
             self._go_on(gain)
