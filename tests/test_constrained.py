@@ -498,6 +498,7 @@ def test_every_form_of_constraint(method):
         (lambda x: x[0], TypeError, "must be a dict"),
         ({"fun": sum}, KeyError, "no type"),
         ({"type": ">=", "fun": sum}, ValueError, "Unknown constraint type"),
+        ({"type": min, "fun": sum}, TypeError, "must be a string"),
         ({"type": "eq"}, ValueError, "no function"),
         (eq(3), TypeError, "must be a function"),
         (ineq(lambda x: None), TypeError, "returned None"),
@@ -506,6 +507,9 @@ def test_every_form_of_constraint(method):
         (ineq(lambda x: x[x > 2.5]), ValueError, "at first, but now"),
         (ineq(lambda x: x[[0, 1, 1]], jac=lambda x: np.ones((2, 3))), ValueError, r"3\).*\(3, 2"),
         (LinearConstraint([1, 1, 1], 0), ValueError, r"\(1, 3\).*\(2,\)"),
+        (LinearConstraint([1, np.nan], 0), ValueError, "must be finite"),
+        (ineq(sum, jac=lambda x: scipy.sparse.csr_array([[1j, 1]])), TypeError, "must be real"),
+        (NonlinearConstraint(sum, [0, 0], [1, 1, 1]), ValueError, "2 lower limits, but 3"),
         (NonlinearConstraint(sum, 1, 0), ValueError, "below its lower"),
         (NonlinearConstraint(lambda x: x, [0, 0, 0], 9), ValueError, "2 values, but 3 limits"),
     ],
@@ -520,8 +524,17 @@ def test_what_goes_unused_is_pointed_out(method):
     if not method.spec.interior:
         with pytest.warns(OptimizeWarning, match="keep_feasible"):
             QUADRATIC.solve(method, constraints=LinearConstraint([1, 1], 1, keep_feasible=True))
+        for name, value in (("hess", "2-point"), ("finite_diff_jac_sparsity", 1)):
+            rows = NonlinearConstraint(sum, 0, 1, np.ones_like, **{name: value})
+            with pytest.warns(OptimizeWarning, match=name):
+                QUADRATIC.solve(method, constraints=rows)
     with pytest.warns(OptimizeWarning, match="jacobian"):
         QUADRATIC.solve(method, constraints=ineq(sum, jacobian=np.ones_like))
+
+
+def test_slsqp_warns_that_it_sorts_the_multipliers_of_mixed_rows():
+    with pytest.warns(OptimizeWarning, match="equalities come first"):
+        QUADRATIC.solve(slsqp, constraints=LinearConstraint(np.eye(2), [0, 1], [9, 1]))
 
 
 def test_difference_options_reach_the_constraints():

@@ -588,3 +588,29 @@ def test_a_scheme_that_a_constraints_hessian_cannot_follow_is_mentioned():
     rows = NonlinearConstraint(lambda x: x @ x, 0, 1, lambda x: 2 * x, "3-point")
     with pytest.warns(scipy.optimize.OptimizeWarning, match="forward differences"):
         QUADRATIC.solve(trust_constr, constraints=rows)
+
+
+@pytest.mark.parametrize(
+    ("hess", "error", "words"),
+    [(np.eye(2), TypeError, "must be a function"), (lambda x, v: np.eye(3), ValueError, "shape")],
+)
+def test_a_constraints_bad_hessian_is_refused(hess, error, words):
+    rows = NonlinearConstraint(lambda x: x @ x, 0, 1, lambda x: 2 * x, hess)
+    with pytest.raises(error, match=words):
+        QUADRATIC.solve(trust_constr, constraints=rows)
+
+
+def test_the_first_step_and_barrier_follow_their_options():
+    def first(**options):
+        states = []
+        Links(6).solve(x0=np.full(6, 0.5), callback=lambda x, s: states.append(s), **options)
+        return states[0]
+
+    assert np.linalg.norm(first(initial_tr_radius=1e-3).x - 0.5) == pytest.approx(1e-3)
+    state = first(initial_barrier_parameter=2.0, initial_barrier_tolerance=1e-6)
+    assert state.barrier_tolerance == pytest.approx(state.barrier_parameter * 5e-7)
+
+
+def test_a_sparse_jacobian_may_have_a_row_that_is_infinite():
+    rows = NonlinearConstraint(lambda x: [np.inf, 1] - x, 0, np.inf, lambda x: -eye_array(2))
+    assert_solved(trust_constr(**nearest(2.0, x0=[0, 0], constraints=rows)), [2, 1])

@@ -11,6 +11,9 @@ from .hessians.curvature import Curvature
 from .matrices import HostMatrix
 from .report import Lead, Report
 
+EMPTY = np.empty(0)
+"""The rows of a problem without constraints, and any vector on the host that is not yet set."""
+
 
 class Patterned(NamedTuple):
     rows: slice

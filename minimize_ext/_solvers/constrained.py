@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._parts.arrays import Array
-from .._parts.constraints import Derivatives, Sample, violation_of
+from .._parts.constraints import EMPTY, Derivatives, Sample, violation_of
 from .._parts.matrices import HostMatrix, entries, in_columns
 from .._parts.problem import Problem
 from .._parts.state import UNSET, stored
@@ -20,8 +20,11 @@ _LENIENCE = 100.0
 _RELATIVE, _ABSOLUTE, _ROUNDINGS = 1e-9, 1e-10, 4
 # A variable near zero is taken to have this share of the size that `Scales` gives it.
 _NEAR_ZERO = 1e-2
+# A row of zeros has this size, whose tolerance can still be inverted.
+_LEAST_MAGNITUDE = 1e-150
+# A value of -inf means unbounded only once f is below minus this power of the largest number.
+_PLUNGED = 0.2
 _LIMITS = (Cause.ITERATIONS, Cause.EVALUATIONS, Cause.TIME)
-EMPTY = np.empty(0)
 
 
 class Constrained(Solver):
@@ -132,7 +135,7 @@ class Constrained(Solver):
         x = point if self.space.on_host else self.space.asarray(point)
         f = self.objective.value(x)
         if not -inf < f < inf:  # the constraints may well raise outside the domain
-            if f < 0 and self.is_feasible(self.violation) and self.f < -(self.space.huge**0.2):
+            if f < 0 and self.is_feasible(self.violation) and self.f < -(self.space.huge**_PLUNGED):
                 raise Stop(Cause.UNBOUNDED)
             return Sample(x, point, f, self.c, self.violation, inf)
         if self.constraints is None:
@@ -140,12 +143,11 @@ class Constrained(Solver):
         c = self.constraints.values(point) if c is None else c
         violation = violation_of(self.constraints, c)
         excess = float(self.strictness.dot(violation))
+        # A feasible best gives way only to a lower feasible point, and any other to a nearer one.
         best_excess = float(self.strictness.dot(self.best_violation))
-        if (
-            excess < best_excess
-            if best_excess > self.lenience
-            else (f < self.best_f and excess <= self.lenience)
-        ):
+        lower = f < self.best_f and excess <= self.lenience
+        better = lower if best_excess <= self.lenience else excess < best_excess
+        if better:
             self.best_point, self.best_f, self.best_violation = point, f, violation
         return Sample(x, point, f, c, violation, excess)
 
@@ -161,7 +163,7 @@ class Constrained(Solver):
 
     def set_tolerances(self, magnitudes: np.ndarray) -> None:
         """Judge each row from now on by the size of the terms that it sums."""
-        self.magnitudes = magnitudes = magnitudes + 1e-150
+        self.magnitudes = magnitudes = magnitudes + _LEAST_MAGNITUDE
         self.rounding = magnitudes * (_ROUNDINGS * self.precision)
         wanted = self.allowed
         allowed = np.minimum(magnitudes * _RELATIVE, _ABSOLUTE) if wanted is None else wanted
@@ -174,9 +176,8 @@ class Constrained(Solver):
         return bool((violation * self.strictness <= 1).all())
 
     def finish(self, stop: Stop) -> Stop:
-        if self.returns_best or stop.cause in (Cause.CONVERGED, Cause.CALLBACK):
-            return stop
-        if not self.best_point.size:
+        at_iterate = self.returns_best or stop.cause in (Cause.CONVERGED, Cause.CALLBACK)
+        if at_iterate or not self.best_point.size:
             return stop
         if not np.array_equal(self.best_point, self.point):
             self.x, self.f, self.g = self.space.asarray(self.best_point), self.best_f, UNSET

@@ -11,6 +11,7 @@ from .._parts import checks
 from .._parts.arrays import Array
 from .._parts.arrays.floats import FLOATS
 from .._parts.constraints import (
+    EMPTY,
     ConstrainedLead,
     ConstrainedReport,
     Constraints,
@@ -27,7 +28,7 @@ from .._parts.state import stored
 from .._parts.stop import Cause, Stop
 from .._parts.subproblems.quadratic_program import Region, row_lengths, solve_qp
 from .._parts.tolerances import Tolerances, decrease, tolerances
-from .constrained import EMPTY, Constrained
+from .constrained import Constrained
 from .quasi_newton import QuasiNewton
 from .solver import NEWTON_SLACK, NO_DESCENT, Options, Pace, Solver, Spec, headed
 

@@ -5,13 +5,13 @@ from math import inf
 
 import numpy as np
 
-from .._parts.constraints import ConstrainedLead, ConstrainedReport, Derivatives, Sample
+from .._parts.constraints import EMPTY, ConstrainedLead, ConstrainedReport, Derivatives, Sample
 from .._parts.measure.scales import ROUNDINGS
 from .._parts.report import Report
 from .._parts.state import UNSET, stored
 from .._parts.stop import Cause, Stop, converged
 from .._parts.subproblems.restoration import restore_feasibility
-from .._solvers.constrained import EMPTY, Constrained
+from .._solvers.constrained import Constrained
 from .._solvers.solver import Solver
 from .accuracy import CLEAR
 from .audit import audit_jacobians, audit_patterns
@@ -52,6 +52,7 @@ class ConstrainedTermination(Termination):
     """Those of the Lagrangian, each as (0, 0, s, y, s'y)."""
     first_f: float = stored("first_f", 0.0)
     first_point: np.ndarray = stored("first_point", EMPTY, on_host=True)
+    """Empty in a run that was resumed from format version 1."""
     record_f: float = stored("record_f", inf)
     record_violation: np.ndarray = stored("record_violation", EMPTY, on_host=True)
     """Where the merit function was last at its lowest."""
@@ -91,19 +92,23 @@ class ConstrainedTermination(Termination):
         if moved:
             self.setbacks = 0 if report.full or excess <= _FAR else self.setbacks + 1
 
-        # From an infeasible start f may well rise, so its scale is how far it has moved.
         merit = solver.merit(f, violation)
         lowest = inf if self.record_f == inf else solver.merit(self.record_f, self.record_violation)
-        monitor.rebase(merit + abs(self.first_f - f), lowest)
+        self._rebase(merit, lowest)
         if merit < lowest:
             self.record_f, self.record_violation = f, violation
         left = report.left if excess <= len(violation) else inf
         stalled = report.stalled or self.setbacks > _MOST_SETBACKS
+        # A step that mends a violation may raise the Lagrangian.
         before, gain = merit + drop, abs(report.gain)
         watched = Report(moved, stalled, report.x, before, None, gain, left, sy, report.full)
         if monitor.watch(watched, solver.x, merit, noise) and secant:
             self._keep(secant, sy)
         return moved
+
+    def _rebase(self, merit: float, lowest: float) -> None:
+        """From an infeasible start f may well rise, so its scale is how far it has moved."""
+        self.monitor.rebase(merit + abs(self.first_f - self.solver.f), lowest)
 
     def _keep(self, secant: tuple[np.ndarray, np.ndarray], sy: float) -> None:
         if self._kept:
@@ -158,7 +163,7 @@ class ConstrainedTermination(Termination):
         """Move onto the constraints if that loses little. Otherwise put the checkup off."""
         solver = self.solver
         if self._is_close() and self._is_worth_keeping(on := self._nearest_feasible(solver.point)):
-            solver.follow(self._lead(on, np.zeros(len(solver.c))))
+            solver.follow(self._lead(on))
             return True
         self.monitor.go_on(solver.x, solver.merit(solver.f, solver.violation), 0.0, inf)
         return False
@@ -179,16 +184,17 @@ class ConstrainedTermination(Termination):
             raise Stop(Cause.STALLED, STRAYED) if feasible else Stop(Cause.INFEASIBLE)
         if not self._is_worth_keeping(sample):
             sample = solver.evaluate(solver.best_point)
-        lead = self._lead(sample, np.zeros(len(solver.c)))
+        lead = self._lead(sample)
         lead.restored = bool((abs(sample.point - solver.point) > _CLOSE * solver.sizes()).any())
         solver.follow(lead)
         self.restorations, self.pairs = self.restorations + 1, []
         if lead.restored or not feasible:  # otherwise the point is verified next
-            self.monitor.rebase(sample.f + abs(self.first_f - sample.f), sample.f)
+            self._rebase(sample.f, sample.f)
             self.monitor.go_on(sample.x, sample.f, 0.0, inf)
         return True
 
-    def _lead(self, sample: Sample, multipliers: np.ndarray) -> ConstrainedLead:
+    def _lead(self, sample: Sample, multipliers: np.ndarray | None = None) -> ConstrainedLead:
+        multipliers = np.zeros(len(sample.c)) if multipliers is None else multipliers
         derivatives = None
         if self.solver.spec.gradient and not (derivatives := self.solver.differentiate(sample)):
             raise Stop(Cause.STALLED)

@@ -50,7 +50,7 @@ class InteriorTermination(ConstrainedTermination):
             met = report.full and (solver.mu <= limit or not solver.barrier.count)
             met = met and solver.is_feasible(solver.violation)
             self.step_sizes, self.step_options = [solver.step_length if met else inf], ["xtol"]
-        monitor.rebase(f + abs(self.first_f - f), inf)
+        self._rebase(f, inf)
         solver.schedule.negligible = monitor.accuracy(f, 0.0).tolerance(solver.pace.slack / 10)
         left = report.left if solver.strictness.dot(solver.violation) <= len(solver.c) else inf
         stalled = report.stalled or self.setbacks > _MOST_IDLE_STEPS

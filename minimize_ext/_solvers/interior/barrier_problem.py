@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..._parts.arrays import Space
-from ..._parts.constraints import Constraints, Derivatives, Sample
+from ..._parts.constraints import EMPTY, Constraints, Derivatives, Sample
 from ..._parts.hessians.curvature import SMALL
 from ..._parts.interior.barrier import Barrier, Iterate
 from ..._parts.interior.factorisations import SparseFactors
@@ -21,7 +21,7 @@ from ..._parts.interior.units import Units
 from ..._parts.matrices import HostMatrix, Jacobian, from_arrays, in_best_form, to_arrays
 from ..._parts.problem import Problem
 from ..._parts.state import stored
-from ..constrained import EMPTY, Constrained
+from ..constrained import Constrained
 from ..solver import Options
 
 # In units of f: a mean multiplier that excuses larger residuals (5), and one that is absurd (36).

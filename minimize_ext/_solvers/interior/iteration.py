@@ -23,12 +23,14 @@ from ..solver import Options, Pace
 from .barrier_problem import BarrierProblem
 from .line_search import Found, LineSearch, Step
 from .restoration import Restoration
-from .saddle import WayOn, follow_slope, leave_saddle
+from .saddle import Descent, follow_slope, leave_saddle
 
 # The start is moved this share of the sizes inside the bounds (section 3.6).
 _PUSH = 1e-2
 # Where that would break a row with `keep_feasible`, the first of these that does not.
 _PUSHES = (_PUSH, 1e-3, 1e-4, 1e-6, 1e-8, 0.0)
+# A start that is on a bound counts as this share of its size from it.
+_LEAST_DISTANCE = 1e-12
 # The moves, as shares of the sizes, that are tried to get off a saddle of the violation.
 _NUDGES = (0.1, -0.1, 1e-3, -1e-3)
 # A variable this share of its size from a bound is on it. Any further, and it shows its own scale.
@@ -138,7 +140,7 @@ class InteriorPoint(BarrierProblem):
         margins[self.n + self.kept] = 0.0  # only a slack that equals its row can keep it feasible
         w = barrier.pushed(np.concatenate((self.point, self.c)), margins)
         w[: self.n], units.first = self.point, sizes
-        distances = barrier.distances(w, 1e-12 * sizes[barrier.index])
+        distances = barrier.distances(w, _LEAST_DISTANCE * sizes[barrier.index])
         if afresh:
             self.schedule.mu = FIRST_MU * units.f
             z = units.f / np.maximum(sizes[barrier.index], distances)
@@ -250,7 +252,7 @@ class InteriorPoint(BarrierProblem):
             self.filter = [*self.filter, margin_of(step.acceptance.start)]
 
     def _revise_mu(self, step: Step, found: Found, before: Iterate, errors: Errors) -> bool:
-        """False if it had to be raised."""
+        """Lower mu if its problem is solved. False if it had to be raised."""
         count, unit = self.barrier.count, self.units.f
         longest = self.barrier.longest_move(before, step.dw, self.tau)
         if self.schedule.relieve(longest, -step.acceptance.slope * unit, count):
@@ -329,12 +331,12 @@ class InteriorPoint(BarrierProblem):
         """Move down the slope, if the values show a gain that Newton's model denies."""
         return self._take(follow_slope(self, negligible))
 
-    def _take(self, found: WayOn | None) -> bool:
+    def _take(self, found: Descent | None) -> bool:
         if found is None:
             return False
-        self.arrive(*found[:2])
+        self.arrive(found.sample, found.derivatives)
         self.hessian.forget()
-        self._go_on(found[2])
+        self._go_on(found.gain)
         return True
 
     def linearise(self) -> Derivatives | None:

@@ -19,7 +19,7 @@ from .barrier_problem import WILD_MULTIPLIER, BarrierProblem
 _RESTORED = 0.5
 # The first damping, and what the barrier costs at first as a share of the squared violations.
 _FIRST_DAMPING, _FIRST_BARRIER = 1e-6, 1e-2
-# The damping of a variable that no row feels, and of a slack, beside that of the one felt most.
+# The damping of a variable whose column is zero, and of a slack, beside that of the longest column.
 _LEAST_SHAPE, _SLACK_SHAPE = 1e-6, 1e-3
 # The violation is at a minimum if a step promises less than this share of it,
 _LEAST_GAIN = 1e-6
@@ -27,6 +27,10 @@ _LEAST_GAIN = 1e-6
 _PATIENCE, _CRAWL = 10, 0.9
 # Armijo's share of the predicted decrease, and the shortest share of a step that is tried.
 _ETA, _SHORTEST = 0.1, 1e-12
+# A failed trial is cut by this factor. The damping grows with the cuts, or else is relaxed.
+_CUT, _RELAXED, _LEAST_DAMPING = 4, 0.1, 1e-16
+# The relative error of the function that the search lowers.
+_ROUNDING = 1e-14
 
 
 class Restoration(Stateful):
@@ -65,7 +69,8 @@ class Restoration(Stateful):
         problem.settle(new._replace(z=barrier.dual_step(at, dw, new.distances, mu, TAU)))
         lowered = mu * KAPPA_MU if -slope < count * mu else mu
         self.mu = min(lowered, _squares(problem, sample, new) / count)
-        self.damping = max(self.damping * (0.1 if alpha == first else 4 * first / alpha), 1e-16)
+        factor = _RELAXED if alpha == first else _CUT * first / alpha
+        self.damping = max(self.damping * factor, _LEAST_DAMPING)
         self.steps, self.mark = self.steps + 1, here if looking else self.mark
         self._end_if_restored(problem, problem.entry(sample, new))
         return True
@@ -74,19 +79,15 @@ class Restoration(Stateful):
         self, problem: BarrierProblem, at: Iterate, mu: float
     ) -> tuple[np.ndarray, float]:
         """The step and its slope, which is infinite if there is none."""
-        barrier, units, n, matrix = (
-            problem.barrier,
-            problem.units,
-            problem.n,
-            problem.jacobian.matrix,
-        )
+        barrier, units, n = problem.barrier, problem.units, problem.n
+        matrix = problem.jacobian.matrix
         variances = units.w[n:] ** 2
-        felt = (1 / variances) @ with_entries(matrix, entries(matrix) ** 2) * units.w[:n] ** 2
+        # Marquardt's scaling: each variable is damped by its column's squared length.
+        columns = (1 / variances) @ with_entries(matrix, entries(matrix) ** 2) * units.w[:n] ** 2
         shape = np.full(len(at.w), _SLACK_SHAPE)
-        # Much damping shows that the rows curve, as they may in variables that they hardly feel.
-        shape[:n] = np.maximum(
-            felt / (felt.max() or 1.0), min(max(self.damping, _LEAST_SHAPE), 1.0)
-        )
+        # Much damping shows that the rows curve, as they may in variables with short columns.
+        least = min(max(self.damping, _LEAST_SHAPE), 1.0)
+        shape[:n] = np.maximum(columns / (columns.max() or 1.0), least)
         system = problem.bare_system(units.w**-2)
         if not system.factor(barrier.sigma(at), variances, self.damping * shape):
             return at.w, inf
@@ -96,16 +97,17 @@ class Restoration(Stateful):
 
     def _end_if_restored(self, problem: BarrierProblem, entry: Entry) -> None:
         acceptable = is_outside(problem.filter, entry, 0.0)
-        if not (
-            (acceptable and entry.theta <= self.goal) or problem.is_feasible(problem.violation)
-        ):
+        restored = acceptable and entry.theta <= self.goal
+        if not (restored or problem.is_feasible(problem.violation)):
             return
         at, units = problem.iterate, problem.units
         wild = WILD_MULTIPLIER * units.f / units.w[problem.barrier.index]
         at = at._replace(z=np.minimum(problem.mu / at.distances, wild))
         problem.settle(problem.with_fitted_multipliers(at))
         problem.hessian.forget()
-        self.active, problem.filter = False, problem.filter if acceptable else problem.filter[:1]
+        self.active = False
+        if not acceptable:
+            problem.filter = problem.filter[:1]
 
 
 def _squares(problem: BarrierProblem, sample: Sample, at: Iterate) -> float:
@@ -125,8 +127,8 @@ def _backtrack(
     level, alpha = level_at(problem.here(), problem.iterate), first
     while alpha > _SHORTEST * first:
         sample, new = problem.trial(alpha * dw)
-        enough = level_at(sample, new) - level <= _ETA * alpha * slope + 1e-14 * abs(level)
+        enough = level_at(sample, new) - level <= _ETA * alpha * slope + _ROUNDING * abs(level)
         if enough and (derivatives := problem.differentiate(sample)):
             return sample, derivatives, new, alpha
-        alpha /= 4
+        alpha /= _CUT
     return None

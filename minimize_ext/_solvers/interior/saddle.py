@@ -1,6 +1,7 @@
 """The ways on from a point that Newton's steps do not leave, although it is no minimum."""
 
 from math import inf
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,8 +20,13 @@ _MOVES, _KEPT_PROMISE = (0.3, -0.3, 0.03, -0.03, 0.003, -0.003), 0.2
 # A failed trial shortens the next to no less than this share.
 _LEAST_CUT = 0.1
 
-WayOn = tuple[Sample, Derivatives, float]
-"""A point where the Lagrangian is lower, its derivatives, and by how much."""
+
+class Descent(NamedTuple):
+    """A point where the Lagrangian is lower."""
+
+    sample: Sample
+    derivatives: Derivatives
+    gain: float
 
 
 def _lagrangian_fall(problem: BarrierProblem, dw: np.ndarray) -> tuple[Sample, float]:
@@ -31,8 +37,8 @@ def _lagrangian_fall(problem: BarrierProblem, dw: np.ndarray) -> tuple[Sample, f
     return sample, problem.f - sample.f - float(at.y @ (sample.c - problem.c - dw[n:]))
 
 
-def follow_slope(problem: BarrierProblem, negligible: float) -> WayOn | None:
-    """Acceptance down the projected gradient, which a Hessian that is too large cannot shorten."""
+def follow_slope(problem: BarrierProblem, negligible: float) -> Descent | None:
+    """Search down the projected gradient, which a Hessian that is too large cannot shorten."""
     at, curvature = problem.iterate, problem.units.curvature
     residual, sigma = problem.dual_residual(at), problem.barrier.sigma(at)
     if residual @ (residual / (curvature + sigma)) <= negligible:  # projection only lowers this
@@ -46,14 +52,16 @@ def follow_slope(problem: BarrierProblem, negligible: float) -> WayOn | None:
         sample, gain = _lagrangian_fall(problem, t * d)
         if gain > max(negligible, _KEPT_PROMISE * slope * t):
             derivatives = problem.differentiate(sample)
-            return derivatives and (sample, derivatives, gain)
+            return derivatives and Descent(sample, derivatives, gain)
         # The least point of the parabola through this trial, which is at most halfway.
         t *= max(slope * t / (2 * (slope * t - min(gain, 0.0))), _LEAST_CUT)
     return None
 
 
-def leave_saddle(problem: BarrierProblem, system: NewtonSystem, negligible: float) -> WayOn | None:
-    """Acceptance along a direction in which the Lagrangian curves down."""
+def leave_saddle(
+    problem: BarrierProblem, system: NewtonSystem, negligible: float
+) -> Descent | None:
+    """Search along a direction in which the Lagrangian curves down."""
     system.seek_negative_curvature()
     if system.shift <= _FAINT:
         return None
@@ -70,5 +78,5 @@ def leave_saddle(problem: BarrierProblem, system: NewtonSystem, negligible: floa
         sample, gain = _lagrangian_fall(problem, t * d)
         enough = gain > max(negligible, -_KEPT_PROMISE * curvature * t * t / 2)
         if enough and (derivatives := problem.differentiate(sample)):
-            return sample, derivatives, gain
+            return Descent(sample, derivatives, gain)
     return None
