@@ -19,6 +19,8 @@ _HELD, _FLAT = 1e40, 1e-20
 _RESIDUAL, _MOST_REFINEMENTS, _STAGNANT = 1e-9, 12, 0.7
 # A residual above this shows that the factors are of no use.
 _SPOILT = 1e-5
+# A slack with less than this share of the unit curvature takes its step from its constraint's.
+_LOOSE = 1e-3
 
 
 def _is_dense(hessians: Sequence[HostMatrix], jacobian: HostMatrix) -> bool:
@@ -101,7 +103,11 @@ class NewtonSystem:
         n, sigma = self.n, self.sigma[self.n :]
         solution = self._solution(np.concatenate((b[:n], b[n:] / sigma - r)))
         dx, dy = solution[:n] * self.movable[:n], solution[n:]
-        return np.concatenate((dx, (b[n:] + dy) / sigma)), dy
+        # Of the two equations that give a slack's step, each cancels where the other does not.
+        loose, ds = sigma < _LOOSE * self.curvature[n:], (b[n:] + dy) / sigma
+        if loose.any():
+            ds = np.where(loose, self.jacobian.matrix @ dx + r, ds)
+        return np.concatenate((dx, ds)), dy
 
     def curvature_along(self, dw: np.ndarray) -> float:
         """dw' (H + Σ) dw."""

@@ -12,7 +12,7 @@ from ..._parts.interior.barrier import Iterate
 from ..._parts.interior.filter import Acceptance, margin_of
 from ..._parts.interior.lagrangian import Slopes, Terms
 from ..._parts.interior.newton_system import NewtonSystem
-from ..._parts.interior.schedule import FIRST_MU, KAPPA_EPSILON, Errors
+from ..._parts.interior.schedule import FIRST_MU, KAPPA_EPSILON, KAPPA_MU, Errors
 from ..._parts.interior.units import DRIFT
 from ..._parts.matrices import dense
 from ..._parts.patterns import scattered
@@ -180,11 +180,13 @@ class InteriorPoint(BarrierProblem):
         longest, radius = 1.0, self.options.initial_tr_radius
         if radius and self.step_length == inf:
             longest = radius / max(float(np.linalg.norm(step.dw[: self.n])), radius)
-        found = LineSearch(self, step).run(longest)
-        if found is None and self._runs_along_valley(step) and system.shift_to(_FIRM_SHIFT):
-            step = self._newton_step(system)
-            found = LineSearch(self, step).run(longest)
-        return self._recover() if found is None else self._accept(step, found, terms)
+        if (found := LineSearch(self, step).run(longest)) is not None:
+            return self._accept(step, found, terms)
+        if self._runs_along_valley(step) and system.shift_to(_FIRM_SHIFT):
+            firm = self._newton_step(system)
+            if (found := LineSearch(self, firm).run(longest)) is not None:
+                return self._accept(firm, found, terms)
+        return self._recover(step.decrement)
 
     def _runs_along_valley(self, step: Step) -> bool:
         """Whether a step that matters goes far along a flat valley, whose curve then spoils it."""
@@ -296,12 +298,15 @@ class InteriorPoint(BarrierProblem):
         units.adopt(self.point, sizes, slope)
         return True
 
-    def _recover(self) -> Report:
-        """Newton's step has failed. Away from the constraints, the restoration phase begins."""
+    def _recover(self, decrement: float = inf) -> Report:
+        """Go on some other way from a point where Newton's step has failed."""
         self.short_steps = 0
-        if self.is_feasible(self.violation):
+        if not self.is_feasible(self.violation):
+            self.restoration.begin(self)
+        elif max(decrement, self.noise(), 1e-150) < self.barrier.count * self.mu:
+            self.schedule.mu *= KAPPA_MU**2  # the barrier problem is solved
+        else:
             return STALLED
-        self.restoration.begin(self)
         return BUSY
 
     # For the verification
