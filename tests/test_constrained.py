@@ -337,6 +337,41 @@ def test_a_constant_objective_finds_a_feasible_point(method):
     assert_solved(result, [1, 1], 1e-7)
 
 
+@pytest.mark.parametrize("method", [slsqp, trust_constr])
+@pytest.mark.parametrize("derivatives", [True, False])
+@pytest.mark.parametrize("n", [2, 5])
+def test_f_may_be_constant_along_the_constraints(method, derivatives, n):
+    jac = (lambda x: 2 * x) if derivatives else None
+    for x0 in 2 * np.random.default_rng(0).random((3, n)):
+        result = method(lambda x: x @ x, x0, jac=jac, constraints=ineq(lambda x: x @ x - 1))
+        assert result.success and result.fun == pytest.approx(1, abs=1e-8)
+
+
+@each_way
+@pytest.mark.parametrize("height", [0, 1])
+def test_a_maximum_along_the_constraints_is_left(method, derivatives, height):
+    """On the parabola's axis no slope leads aside, and its vertex is locally the furthest point."""
+    jac = (lambda x: 2 * (x - [0, 2])) if derivatives else None
+    parabola = eq(lambda x: x[1] - x[0] ** 2, jac=jac and (lambda x: [-2 * x[0], 1]))
+    result = method(
+        lambda x: x[0] ** 2 + (x[1] - 2) ** 2, [0, height], jac=jac, constraints=parabola
+    )
+    assert result.success and result.fun == pytest.approx(1.75)
+
+
+@pytest.mark.parametrize("angle", [0.5, 1])
+def test_the_constraints_curvature_does_not_hold_slsqp_back(angle):
+    """Powell's example of the Maratos effect. Straight searches take over 110 calls."""
+    result = slsqp(
+        lambda x: 100 * (x @ x - 1) - x[0],
+        [np.cos(angle), np.sin(angle)],
+        jac=lambda x: 200 * x - [1, 0],
+        constraints=eq(lambda x: x @ x - 1, jac=lambda x: 2 * x),
+    )
+    assert_solved(result, [1, 0])
+    assert result.nfev < 70
+
+
 def test_a_minimum_without_multipliers():
     cusp = ineq(lambda x: (1 - x[0]) ** 3 - x[1], jac=lambda x: [-3 * (1 - x[0]) ** 2, -1])
     result = slsqp(
@@ -463,6 +498,7 @@ def test_every_form_of_constraint(method):
         (lambda x: x[0], TypeError, "must be a dict"),
         ({"fun": sum}, KeyError, "no type"),
         ({"type": ">=", "fun": sum}, ValueError, "Unknown constraint type"),
+        ({"type": min, "fun": sum}, TypeError, "must be a string"),
         ({"type": "eq"}, ValueError, "no function"),
         (eq(3), TypeError, "must be a function"),
         (ineq(lambda x: None), TypeError, "returned None"),
@@ -471,6 +507,9 @@ def test_every_form_of_constraint(method):
         (ineq(lambda x: x[x > 2.5]), ValueError, "at first, but now"),
         (ineq(lambda x: x[[0, 1, 1]], jac=lambda x: np.ones((2, 3))), ValueError, r"3\).*\(3, 2"),
         (LinearConstraint([1, 1, 1], 0), ValueError, r"\(1, 3\).*\(2,\)"),
+        (LinearConstraint([1, np.nan], 0), ValueError, "must be finite"),
+        (ineq(sum, jac=lambda x: scipy.sparse.csr_array([[1j, 1]])), TypeError, "must be real"),
+        (NonlinearConstraint(sum, [0, 0], [1, 1, 1]), ValueError, "2 lower limits, but 3"),
         (NonlinearConstraint(sum, 1, 0), ValueError, "below its lower"),
         (NonlinearConstraint(lambda x: x, [0, 0, 0], 9), ValueError, "2 values, but 3 limits"),
     ],
@@ -485,8 +524,17 @@ def test_what_goes_unused_is_pointed_out(method):
     if not method.spec.interior:
         with pytest.warns(OptimizeWarning, match="keep_feasible"):
             QUADRATIC.solve(method, constraints=LinearConstraint([1, 1], 1, keep_feasible=True))
+        for name, value in (("hess", "2-point"), ("finite_diff_jac_sparsity", 1)):
+            rows = NonlinearConstraint(sum, 0, 1, np.ones_like, **{name: value})
+            with pytest.warns(OptimizeWarning, match=name):
+                QUADRATIC.solve(method, constraints=rows)
     with pytest.warns(OptimizeWarning, match="jacobian"):
         QUADRATIC.solve(method, constraints=ineq(sum, jacobian=np.ones_like))
+
+
+def test_slsqp_warns_that_it_sorts_the_multipliers_of_mixed_rows():
+    with pytest.warns(OptimizeWarning, match="equalities come first"):
+        QUADRATIC.solve(slsqp, constraints=LinearConstraint(np.eye(2), [0, 1], [9, 1]))
 
 
 def test_difference_options_reach_the_constraints():

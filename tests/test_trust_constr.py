@@ -421,13 +421,14 @@ def test_a_hessian_that_is_far_too_large_hides_no_gain(coupled):
     assert_solved(result, target)
 
 
+@pytest.mark.parametrize("method", [trust_constr, slsqp])
 @pytest.mark.parametrize("n", [2, 8])
-def test_a_start_on_a_constrained_maximum_is_left(n):
-    result = trust_constr(
+def test_a_start_on_a_constrained_maximum_is_left(method, n):
+    result = method(
         lambda x: -x @ x,
         np.full(n, 1 / n),
         jac=lambda x: -2 * x,
-        hess=lambda x: -2 * np.eye(n),
+        hess=(lambda x: -2 * np.eye(n)) if method is trust_constr else None,
         bounds=(0, np.inf),
         constraints=LinearConstraint(np.ones(n), 1, 1),
     )
@@ -450,6 +451,21 @@ def test_keep_feasible_takes_a_start_on_the_bounds_and_holds_to_the_end(first, s
         constraints=LinearConstraint(np.full(200, side), -np.inf, 1, keep_feasible=True),
     )
     assert_solved(result, np.full(200, side / 200))
+
+
+def test_the_start_is_searched_from_before_a_problem_is_called_infeasible():
+    """CUTEst's SNAKE. The first steps follow f far along the channel, past its closed end."""
+    channel = NonlinearConstraint(
+        lambda x: [np.sin(x[0]) - x[1], x[1] - np.sin(x[0]) - 1e-4 * x[0]],
+        -np.inf,
+        0,
+        lambda x: [[np.cos(x[0]), -1], [-np.cos(x[0]) - 1e-4, 1]],
+        lambda x, v: np.diag([(v[1] - v[0]) * np.sin(x[0]), 0]),
+    )
+    given = {"jac": lambda x: np.eye(2)[0], "hess": lambda x: np.zeros((2, 2))}
+    for x0 in np.random.default_rng(0).normal([1, 5], 0.2, (3, 2)):
+        result = trust_constr(lambda x: x[0], x0, constraints=channel, maxiter=100, **given)
+        assert result.status != 4
 
 
 def test_a_saddle_of_the_violation_is_not_infeasibility():
@@ -516,6 +532,24 @@ def test_the_minimum_need_not_be_isolated(method, x0):
     assert result.success and result.fun == pytest.approx(1, abs=1e-7)
 
 
+@pytest.mark.parametrize(("n", "seed", "size"), [(120, 0, 2), (115, 2, 1)])
+def test_differences_do_not_make_a_large_run_crawl_along_a_flat_set(n, seed, size):
+    outside = NonlinearConstraint(lambda x: x @ x, 1, np.inf)
+    x0 = size * np.random.default_rng(seed).random(n)
+    result = trust_constr(**nearest(0.0, x0=x0, constraints=outside), maxiter=80)
+    assert result.success and result.fun == pytest.approx(1, abs=1e-7)
+
+
+def test_a_small_variable_is_pushed_from_its_bound_by_its_own_size():
+    result = trust_constr(
+        lambda x: (1e5 * x[0] - 2) ** 2 + x[1] ** 2 if x[0] < 1e-3 else np.nan,
+        [1e-5, 1],
+        bounds=(0, np.inf),
+        constraints=LinearConstraint([0, 1], 0.5),
+    )
+    assert result.success and result.fun == pytest.approx(0.25)
+
+
 def test_dense_factors_that_a_redundant_row_spoils_are_replaced():
     """Rounding decides whether Cholesky's method notices such a row, so many are drawn."""
     rng, ones, zeros = np.random.default_rng(0), np.ones(155), np.zeros(5)
@@ -554,3 +588,29 @@ def test_a_scheme_that_a_constraints_hessian_cannot_follow_is_mentioned():
     rows = NonlinearConstraint(lambda x: x @ x, 0, 1, lambda x: 2 * x, "3-point")
     with pytest.warns(scipy.optimize.OptimizeWarning, match="forward differences"):
         QUADRATIC.solve(trust_constr, constraints=rows)
+
+
+@pytest.mark.parametrize(
+    ("hess", "error", "words"),
+    [(np.eye(2), TypeError, "must be a function"), (lambda x, v: np.eye(3), ValueError, "shape")],
+)
+def test_a_constraints_bad_hessian_is_refused(hess, error, words):
+    rows = NonlinearConstraint(lambda x: x @ x, 0, 1, lambda x: 2 * x, hess)
+    with pytest.raises(error, match=words):
+        QUADRATIC.solve(trust_constr, constraints=rows)
+
+
+def test_the_first_step_and_barrier_follow_their_options():
+    def first(**options):
+        states = []
+        Links(6).solve(x0=np.full(6, 0.5), callback=lambda x, s: states.append(s), **options)
+        return states[0]
+
+    assert np.linalg.norm(first(initial_tr_radius=1e-3).x - 0.5) == pytest.approx(1e-3)
+    state = first(initial_barrier_parameter=2.0, initial_barrier_tolerance=1e-6)
+    assert state.barrier_tolerance == pytest.approx(state.barrier_parameter * 5e-7)
+
+
+def test_a_sparse_jacobian_may_have_a_row_that_is_infinite():
+    rows = NonlinearConstraint(lambda x: [np.inf, 1] - x, 0, np.inf, lambda x: -eye_array(2))
+    assert_solved(trust_constr(**nearest(2.0, x0=[0, 0], constraints=rows)), [2, 1])

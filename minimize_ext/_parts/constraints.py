@@ -11,6 +11,9 @@ from .hessians.curvature import Curvature
 from .matrices import HostMatrix
 from .report import Lead, Report
 
+EMPTY = np.empty(0)
+"""The rows of a problem without constraints, and any vector on the host that is not yet set."""
+
 
 class Patterned(NamedTuple):
     rows: slice
@@ -58,7 +61,7 @@ class Constraints(Protocol):
     def lack_hessian(self) -> np.ndarray:
         """A mask of the rows that may curve, and are in none of those terms."""
 
-    def unhessed_gradient(
+    def lacking_gradient(
         self, x: np.ndarray, c: np.ndarray, y: np.ndarray, moved: np.ndarray
     ) -> np.ndarray:
         """The gradient of y'c over those rows alone. `c` are the values at some point nearby.

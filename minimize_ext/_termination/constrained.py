@@ -1,30 +1,24 @@
 """The termination of a run with constraints: first feasibility, then the usual verification."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from math import inf
-from typing import Any
 
 import numpy as np
 
-from .._parts.arrays import NumPySpace
-from .._parts.constraints import ConstrainedLead, ConstrainedReport, Derivatives, Sample
-from .._parts.matrices import HostMatrix
-from .._parts.measure.pattern_check import incomplete_row
+from .._parts.constraints import EMPTY, ConstrainedLead, ConstrainedReport, Derivatives, Sample
 from .._parts.measure.scales import ROUNDINGS
-from .._parts.measure.singularities import PART, is_proportional
-from .._parts.patterns import scattered
 from .._parts.report import Report
 from .._parts.state import UNSET, stored
 from .._parts.stop import Cause, Stop, converged
 from .._parts.subproblems.restoration import restore_feasibility
-from .._solvers.constrained import EMPTY, Constrained
+from .._solvers.constrained import Constrained
 from .._solvers.solver import Solver
-from .accuracy import CLEAR, SLACK
+from .accuracy import CLEAR
+from .audit import audit_jacobians, audit_patterns
 from .curvature_bound import Pair
 from .reduced import ReducedProblem
 from .site import Site
+from .tangent import level_point, way_down
 from .termination import STATIONARY, Termination
 from .verdict import Verdict
 from .verification import Verification
@@ -34,16 +28,6 @@ STRAYED = (
     "The run strayed from the constraints and could not get back. `x` is the lowest feasible point "
     "seen; try starting there, or add bounds."
 )
-_WRONG_JACOBIAN = (
-    "{}'s `jac` disagrees with its `fun`: the slope is not the one that the values show. "
-    "Check it with `minimize_ext.check_gradient`, or leave it out."
-)
-_INCOMPLETE_PATTERN = (
-    "{}'s `finite_diff_jac_sparsity` misses an entry: row {} depends on a variable that is not "
-    "marked in it. Mark every entry that can be other than zero, or leave the pattern out."
-)
-# A row is suspected of a missing entry if its slopes leave this share of its change unexplained.
-_UNEXPLAINED = 1e-4
 # So many short steps in a row, this many tolerances from the constraints, will not get there.
 _MOST_SETBACKS, _FAR = 8, 1e4
 # A search for feasibility is repeated, up to so often, if it leaves this share of the violation.
@@ -52,28 +36,8 @@ _MOST_RESTORATIONS, _HEADWAY = 10, 0.1
 _CLOSE = 1e-3
 # A restored point is passed over for the best if it gives up this share of that one's gain.
 _GIVEN_UP = 1e-2
-
-
-def _change(
-    inside: Callable[[np.ndarray], np.ndarray],
-    values_at: Callable[[np.ndarray], np.ndarray],
-    values: np.ndarray,
-    point: Any,
-) -> Any:
-    return values_at(inside(point)) - values
-
-
-def _is_level(verification: Verification) -> bool:
-    """Whether exact slopes show a minimum, and promise nothing over the whole size of x.
-
-    Where f is constant along the constraints, its values do not bend, and so confirm nothing.
-    """
-    site = verification.site
-    if not (site.landscape.exact and verification.shown.passed):
-        return False
-    free = site.free(site.g)
-    slopes = site.g if free is None else site.op.keep(site.g, free)
-    return bool(site.dot(abs(slopes), site.sizes()) <= site.accuracy.tolerance(SLACK))
+# The errors of differences alone may move a variable by this share of its size.
+_UNMOVED = 1e-6
 
 
 class ConstrainedTermination(Termination):
@@ -87,6 +51,8 @@ class ConstrainedTermination(Termination):
     pairs: list[Pair] = stored("pairs", (), on_host=True)
     """Those of the Lagrangian, each as (0, 0, s, y, s'y)."""
     first_f: float = stored("first_f", 0.0)
+    first_point: np.ndarray = stored("first_point", EMPTY, on_host=True)
+    """Empty in a run that was resumed from format version 1."""
     record_f: float = stored("record_f", inf)
     record_violation: np.ndarray = stored("record_violation", EMPTY, on_host=True)
     """Where the merit function was last at its lowest."""
@@ -101,7 +67,7 @@ class ConstrainedTermination(Termination):
     def begin(self) -> None:
         super().begin()
         solver = self.solver
-        self.first_f = solver.f
+        self.first_f, self.first_point = solver.f, solver.point
         if not solver.free.any():
             if not solver.is_feasible(solver.violation):
                 raise Stop(
@@ -126,20 +92,23 @@ class ConstrainedTermination(Termination):
         if moved:
             self.setbacks = 0 if report.full or excess <= _FAR else self.setbacks + 1
 
-        # From an infeasible start f may well rise, so its scale is how far it has moved.
         merit = solver.merit(f, violation)
         lowest = inf if self.record_f == inf else solver.merit(self.record_f, self.record_violation)
-        monitor.rebase(merit + abs(self.first_f - f), lowest)
+        self._rebase(merit, lowest)
         if merit < lowest:
             self.record_f, self.record_violation = f, violation
         left = report.left if excess <= len(violation) else inf
         stalled = report.stalled or self.setbacks > _MOST_SETBACKS
-        # A step that mends a violation may raise the Lagrangian. It is watched in reverse.
-        before, gain = merit + (drop if report.gain >= 0 else -drop), abs(report.gain)
+        # A step that mends a violation may raise the Lagrangian.
+        before, gain = merit + drop, abs(report.gain)
         watched = Report(moved, stalled, report.x, before, None, gain, left, sy, report.full)
         if monitor.watch(watched, solver.x, merit, noise) and secant:
             self._keep(secant, sy)
         return moved
+
+    def _rebase(self, merit: float, lowest: float) -> None:
+        """From an infeasible start f may well rise, so its scale is how far it has moved."""
+        self.monitor.rebase(merit + abs(self.first_f - self.solver.f), lowest)
 
     def _keep(self, secant: tuple[np.ndarray, np.ndarray], sy: float) -> None:
         if self._kept:
@@ -156,7 +125,7 @@ class ConstrainedTermination(Termination):
     def verify(self, may_move: bool) -> bool:
         solver, constraints = self.solver, self.constraints
         if self.is_met:
-            self._audit_patterns()
+            audit_patterns(solver)
             return super().verify(may_move)
         if not may_move:
             raise Stop(Cause.ITERATIONS)
@@ -194,7 +163,7 @@ class ConstrainedTermination(Termination):
         """Move onto the constraints if that loses little. Otherwise put the checkup off."""
         solver = self.solver
         if self._is_close() and self._is_worth_keeping(on := self._nearest_feasible(solver.point)):
-            solver.follow(self._lead(on, np.zeros(len(solver.c))))
+            solver.follow(self._lead(on))
             return True
         self.monitor.go_on(solver.x, solver.merit(solver.f, solver.violation), 0.0, inf)
         return False
@@ -202,27 +171,30 @@ class ConstrainedTermination(Termination):
     def _restore(self) -> bool:
         """Go on from a feasible point near `x`, or else from the best one."""
         solver = self.solver
-        self._audit_jacobians(np.arange(len(solver.c)))
+        audit_jacobians(solver, np.arange(len(solver.c)))
         excess = solver.strictness.dot(solver.best_violation)
         sample = self._nearest_feasible(solver.point)
-        if not solver.is_feasible(solver.best_violation):
-            sample = self._nearest_feasible(solver.best_point)
+        # The pull of f may have led the run to where the constraints cannot be met.
+        for origin in (solver.best_point, self.first_point):
+            if origin.size and not solver.is_feasible(solver.best_violation):
+                sample = self._nearest_feasible(origin)
         feasible = solver.is_feasible(solver.best_violation)
         headway = feasible or solver.strictness.dot(solver.best_violation) < _HEADWAY * excess
         if not headway or self.restorations == _MOST_RESTORATIONS:
             raise Stop(Cause.STALLED, STRAYED) if feasible else Stop(Cause.INFEASIBLE)
         if not self._is_worth_keeping(sample):
             sample = solver.evaluate(solver.best_point)
-        lead = self._lead(sample, np.zeros(len(solver.c)))
+        lead = self._lead(sample)
         lead.restored = bool((abs(sample.point - solver.point) > _CLOSE * solver.sizes()).any())
         solver.follow(lead)
         self.restorations, self.pairs = self.restorations + 1, []
         if lead.restored or not feasible:  # otherwise the point is verified next
-            self.monitor.rebase(sample.f + abs(self.first_f - sample.f), sample.f)
+            self._rebase(sample.f, sample.f)
             self.monitor.go_on(sample.x, sample.f, 0.0, inf)
         return True
 
-    def _lead(self, sample: Sample, multipliers: np.ndarray) -> ConstrainedLead:
+    def _lead(self, sample: Sample, multipliers: np.ndarray | None = None) -> ConstrainedLead:
+        multipliers = np.zeros(len(sample.c)) if multipliers is None else multipliers
         derivatives = None
         if self.solver.spec.gradient and not (derivatives := self.solver.differentiate(sample)):
             raise Stop(Cause.STALLED)
@@ -234,7 +206,7 @@ class ConstrainedTermination(Termination):
     def _site(self) -> Site:
         solver, derivatives = self.solver, self.derivatives
         self.reduced = reduced = ReducedProblem(solver, derivatives)
-        self._audit_jacobians(reduced.active, derivatives.jacobian)
+        audit_jacobians(solver, reduced.active, derivatives.jacobian)
         if not reduced.x.size:
             raise converged(STATIONARY)
         accuracy = self._accuracy()
@@ -251,11 +223,29 @@ class ConstrainedTermination(Termination):
         pairs = zip(reduced.reduce_steps(s), reduced.reduce(y), sy.tolist(), strict=True)
         return [(zero, zero, *pair) for pair in pairs]
 
+    def _unexplored(self) -> np.ndarray:
+        """A mask of the coordinates that no step has moved, as none does from a symmetric start."""
+        steps = np.array([pair[2] for pair in self.pairs]).reshape(-1, self.space.n)
+        moved = abs(steps).max(axis=0, initial=0.0) > _UNMOVED * self.solver.sizes()
+        return ~moved[self.reduced.kept]
+
+    def _probe_constraints(self, verification: Verification) -> None:
+        """Revise a verdict that rests on positive curvature along them."""
+        site, verdict = verification.site, verification.verdict
+        lead = None
+        if verdict in (Verdict.STALLED, Verdict.MISLED):
+            verdict, lead = Verdict.CONVERGED, level_point(site)
+        elif verdict == Verdict.CONVERGED and (unexplored := self._unexplored()).any():
+            verdict, lead = Verdict.LOWER, way_down(site, unexplored)
+        if lead is not None:
+            verification.verdict, verification.lead = verdict, lead
+
     def _act(self, verification: Verification) -> bool:
-        solver, reduced, found = self.solver, self.reduced, verification.lead
+        solver, reduced = self.solver, self.reduced
         self.objective.scales.note_noise(reduced.scales.noise, reduced.scales.noise_at, True)
-        if verification.verdict in (Verdict.STALLED, Verdict.MISLED) and _is_level(verification):
-            verification.verdict = Verdict.CONVERGED
+        if solver.spec.gradient:
+            self._probe_constraints(verification)
+        found = verification.lead
         if verification.verdict == Verdict.LOWER:
             found.x = reduced.extend(found.x)  # type: ignore[arg-type]
         sample = solver.here() if found.x is reduced.x else reduced.sample(found.x)[0]  # type: ignore[arg-type]
@@ -268,66 +258,3 @@ class ConstrainedTermination(Termination):
         else:
             found.f = solver.f
         return super()._act(verification)
-
-    def _audit_jacobians(self, rows: np.ndarray, jacobian: HostMatrix = None) -> None:
-        """End the run if one of these `rows` changes in a way that its given `jac` denies."""
-        solver, constraints = self.solver, self.constraints
-        self._audit_patterns(jacobian)
-        if not (solver.spec.gradient and len(rows) and (given := constraints.given_jacobians())):
-            return
-        jacobian = constraints.matrix(solver.point, solver.c) if jacobian is None else jacobian
-        allowed = np.full(len(solver.c), inf)
-        allowed[rows] = 4 * solver.rounding[rows]
-        wrong = self._denied(constraints.values, constraints.matrix, solver.c, jacobian, allowed)
-        for name, own in given.items():
-            if wrong[own].any():
-                raise Stop(Cause.BAD_GRADIENT, _WRONG_JACOBIAN.format(name))
-
-    def _audit_patterns(self, jacobian: HostMatrix = None) -> None:
-        """End the run if a row depends on a variable that its pattern leaves out."""
-        solver, point = self.solver, self.solver.point
-        if not (solver.spec.gradient and (patterns := self.constraints.patterns())):
-            return
-        jacobian = self.constraints.matrix(point, solver.c) if jacobian is None else jacobian
-        near = self._near(1.0)
-        foretold = jacobian.dot(near - point)
-        allowed = _UNEXPLAINED * abs(jacobian).dot(abs(near - point)) + 4 * solver.rounding
-        for name, (rows, pattern, values_at) in patterns.items():
-            change_at = partial(_change, solver.inside, values_at, solver.c[rows])
-            errors = change_at(near) - foretold[rows]
-            row = incomplete_row(
-                NumPySpace(point), pattern, change_at, point, near, errors, allowed[rows]
-            )
-            if row is not None:
-                raise Stop(Cause.BAD_GRADIENT, _INCOMPLETE_PATTERN.format(name, row))
-
-    def _near(self, side: float) -> np.ndarray:
-        """A point a short way from x. A positive `side` is away from the nearer bounds."""
-        solver = self.solver
-        point, sizes = solver.point, solver.sizes() * solver.precision ** (1 / 3)
-        offset = side * abs(solver.space.to_host(scattered(solver.space))) * sizes
-        return solver.inside(
-            point + np.where(solver.high - point > point - solver.low, offset, -offset)
-        )
-
-    def _denied(
-        self,
-        values_at: Callable[[np.ndarray], np.ndarray],
-        slopes_at: Callable[[np.ndarray, np.ndarray], HostMatrix],
-        values: np.ndarray,
-        slopes: HostMatrix,
-        noise: np.ndarray | float,
-    ) -> np.ndarray:
-        """Which of the `values` at x change over a short move in a way that the `slopes` deny."""
-        solver, point = self.solver, self.solver.point
-        there = values_at(near := self._near(1.0))
-        if not np.isfinite(there).any():  # outside the domain, or a row with `keep_feasible`
-            there = values_at(near := self._near(-1.0))
-        start = slopes.dot(near - point)
-        allowed = 0.1 * abs(start) + noise
-        if not (wrong := np.isfinite(there) & (abs(there - values - start) > allowed)).any():
-            return wrong
-        end = slopes_at(near, there).dot(near - point)
-        error = there - values - (start + end) / 2
-        part = values_at(solver.inside(point + PART * (near - point))) - values
-        return (abs(error) > allowed + abs(end - start)) & is_proportional(part, start, end, error)

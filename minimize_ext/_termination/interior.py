@@ -12,6 +12,7 @@ from .._parts.state import stored
 from .._parts.stop import Cause, Stop, converged
 from .._solvers.interior.iteration import InteriorPoint
 from .accuracy import CLEAR, SLACK, SURE, Accuracy
+from .audit import audit_gradient, audit_jacobians
 from .constrained import STRAYED, ConstrainedTermination
 from .termination import STATIONARY
 
@@ -48,8 +49,8 @@ class InteriorTermination(ConstrainedTermination):
             limit = solver.options.barrier_tol or _USUAL_BARRIER_TOL
             met = report.full and (solver.mu <= limit or not solver.barrier.count)
             met = met and solver.is_feasible(solver.violation)
-            self.step_sizes, self.step_options = [solver.stride if met else inf], ["xtol"]
-        monitor.rebase(f + abs(self.first_f - f), inf)
+            self.step_sizes, self.step_options = [solver.step_length if met else inf], ["xtol"]
+        self._rebase(f, inf)
         solver.schedule.negligible = monitor.accuracy(f, 0.0).tolerance(solver.pace.slack / 10)
         left = report.left if solver.strictness.dot(solver.violation) <= len(solver.c) else inf
         stalled = report.stalled or self.setbacks > _MOST_IDLE_STEPS
@@ -83,7 +84,9 @@ class InteriorTermination(ConstrainedTermination):
             if solver.n <= SMALL:
                 return self._verify_as_usual(may_move)
             self._audit()
-            if stuck and not self._refine_differences():
+            # Along the constraints, a long run may be following the errors of its differences.
+            refined = (stuck or feasible) and self._refine_differences()
+            if stuck and not refined:
                 self._start_afresh(feasible)
         self.setbacks = 0
         self._resume(solver.f, accuracy)
@@ -93,6 +96,7 @@ class InteriorTermination(ConstrainedTermination):
         """The gain that is left by Newton's model, or None if that matters."""
         left, stride = self.solver.remaining()
         left = left if stuck else max(left, self.monitor.left)
+        # A large problem that is stuck has no other verification to turn to.
         slack = CLEAR if stuck and self.solver.n > SMALL else SLACK
         return left if accuracy.is_negligible(left, stride, slack) else None
 
@@ -106,8 +110,9 @@ class InteriorTermination(ConstrainedTermination):
         return True
 
     def _audit(self) -> None:
-        self._audit_gradient()
-        self._audit_jacobians(np.arange(len(self.solver.c)), self.solver.jacobian.matrix)
+        solver = self.solver
+        audit_gradient(solver, solver.gradient)
+        audit_jacobians(solver, np.arange(len(solver.c)), solver.jacobian.matrix)
 
     def _verify_as_usual(self, may_move: bool) -> bool:
         moved = super().verify(may_move)
@@ -122,20 +127,6 @@ class InteriorTermination(ConstrainedTermination):
             return False
         solver.follow(self._lead(solver.here(), -solver.iterate.y))
         return True
-
-    def _audit_gradient(self) -> None:
-        solver, objective, space = self.solver, self.objective, self.space
-
-        def value_at(point: np.ndarray) -> np.ndarray:
-            return np.array([solver.evaluate(point).f])
-
-        def slopes_at(point: np.ndarray, _: np.ndarray) -> np.ndarray:
-            return space.to_host(objective.borrow_gradient(space.asarray(point)))[None]
-
-        if not objective.differenced:
-            here = np.array([solver.f]), solver.gradient[None], 4 * objective.noise(solver.f)
-            if self._denied(value_at, slopes_at, *here).any():
-                raise Stop(Cause.BAD_GRADIENT)
 
     def _start_afresh(self, feasible: bool) -> None:
         """Unless the last fresh start has come no nearer to the constraints.

@@ -9,7 +9,7 @@ from ..._parts.arrays import Array, NumPySpace
 from ..._parts.constraints import ConstrainedLead, ConstrainedReport, Derivatives
 from ..._parts.hessians.curvature import SMALL
 from ..._parts.interior.barrier import Iterate
-from ..._parts.interior.filter import Search, margin_of
+from ..._parts.interior.filter import Acceptance, margin_of
 from ..._parts.interior.lagrangian import Slopes, Terms
 from ..._parts.interior.newton_system import NewtonSystem
 from ..._parts.interior.schedule import FIRST_MU, KAPPA_EPSILON, KAPPA_MU, Errors
@@ -23,26 +23,26 @@ from ..solver import Options, Pace
 from .barrier_problem import BarrierProblem
 from .line_search import Found, LineSearch, Step
 from .restoration import Restoration
-from .saddle import WayOn, follow_slope, leave_saddle
+from .saddle import Descent, follow_slope, leave_saddle
 
 # The start is moved this share of the sizes inside the bounds (section 3.6).
 _PUSH = 1e-2
 # Where that would break a row with `keep_feasible`, the first of these that does not.
 _PUSHES = (_PUSH, 1e-3, 1e-4, 1e-6, 1e-8, 0.0)
+# A start that is on a bound counts as this share of its size from it.
+_LEAST_DISTANCE = 1e-12
 # The moves, as shares of the sizes, that are tried to get off a saddle of the violation.
 _NUDGES = (0.1, -0.1, 1e-3, -1e-3)
 # A variable this share of its size from a bound is on it. Any further, and it shows its own scale.
 _ON_BOUND = 1e-6
 # Below this violation, the constraints are no reason for a step's troubles.
 _NEARLY_FEASIBLE = 1e-6
-# A step that leaves this share of the linearised violation has met contradictory constraints.
-_UNMET = 0.1
 # More than so many steps in a row that are cut to this share call for the restoration phase.
 _MOST_SHORT_STEPS, _SHORT = 8, 1e-2
 # A step of this share is whole. If its Newton decrement is below so many times what the barrier
 # costs, it has solved the barrier problem.
 _WHOLE, _SOLVED = 0.9, 10.0
-# A short step is progress only if it lowers the barrier function by so many times its noise.
+# A fall of the barrier function is beyond doubt at so many times its noise.
 _CLEAR_FALL = 10.0
 # A step of this share shows how fast the run converges. One that leaves this share of the
 # violation has come nearer to the constraints.
@@ -52,9 +52,9 @@ _BARRIER_ROUNDING = 8e-16
 # However slowly the residuals fall, no more than so many times the last gain is taken to be left.
 _SLOWEST = 1e3
 # A shift that holds the steps back in a flat valley, and nowhere else.
-_ANCHOR = 1e-6
+_VALLEY_SHIFT = 1e-6
 # One that leaves of such a step only its part towards the bounds, where the barrier curves more.
-_FIRM = 1.0
+_FIRM_SHIFT = 1.0
 # The first shift that the look for a saddle tries is a third of this: far below any that matters.
 _SLIGHT_SHIFT = 3e-9
 
@@ -79,18 +79,13 @@ class InteriorOptions(Options):
         return self.initial_barrier_tolerance / (self.initial_barrier_parameter or FIRST_MU)
 
 
-def _has_gained(step: Step, alpha: float, fall: float) -> bool:
-    """Whether this share of the `step`, with this `fall`, has got anything above the noise."""
-    return (alpha > _SHORT and step.decrement > step.noise) or fall > _CLEAR_FALL * step.noise
-
-
 class InteriorPoint(BarrierProblem):
     restoration: Restoration = stored("restoration")
     shift: float = stored("last_shift", 0.0)
     """The last shift of the Hessian that was not zero."""
     margin: float = stored("margin", 0.0)
     """If it is not zero, the next step moves this share of the sizes inside the bounds."""
-    stride: float = stored("step_length", inf)
+    step_length: float = stored("step_length", inf)
     short_steps: int = stored("short_steps", 0)
     wandering: bool = stored("wandering", False)
     """Whether the steps run along a flat valley, gaining nothing and leaving the constraints."""
@@ -145,7 +140,7 @@ class InteriorPoint(BarrierProblem):
         margins[self.n + self.kept] = 0.0  # only a slack that equals its row can keep it feasible
         w = barrier.pushed(np.concatenate((self.point, self.c)), margins)
         w[: self.n], units.first = self.point, sizes
-        distances = barrier.distances(w, 1e-12 * sizes[barrier.index])
+        distances = barrier.distances(w, _LEAST_DISTANCE * sizes[barrier.index])
         if afresh:
             self.schedule.mu = FIRST_MU * units.f
             z = units.f / np.maximum(sizes[barrier.index], distances)
@@ -157,13 +152,17 @@ class InteriorPoint(BarrierProblem):
 
     def _enter(self) -> Report:
         """Get inside the bounds from a point that the run has been led to."""
-        for share in (self.margin, self.margin * 1e-3):
-            sample = self.evaluate(self._pushed(self.point.astype(float), share))
-            if sample.excess < inf and (derivatives := self.differentiate(sample)):
-                self.arrive(sample, derivatives)
-                break
+        self._try_move(self._pushed(self.point.astype(float), self.margin))
         self._set_out(self.margin)
         return BUSY
+
+    def _try_move(self, point: np.ndarray) -> bool:
+        """Move x to `point`, if the functions and their derivatives are finite there."""
+        sample = self.evaluate(point)
+        if not (sample.excess < inf and (derivatives := self.differentiate(sample))):
+            return False
+        self.arrive(sample, derivatives)
+        return True
 
     # An iteration
 
@@ -173,25 +172,29 @@ class InteriorPoint(BarrierProblem):
         if self.restoration.active:
             return ITERATED if self.restoration.step(self) else STALLED
         system, terms = self.newton_system(self.shift)
-        if system is None or (self.wandering and not system.shift and not system.shift_to(_ANCHOR)):
-            return self._recover(inf)
+        if system is None:
+            return self._recover()
+        if self.wandering and not system.shift and not system.shift_to(_VALLEY_SHIFT):
+            return self._recover()
         step = self._newton_step(system)
         longest, radius = 1.0, self.options.initial_tr_radius
-        if radius and self.stride == inf:
+        if radius and self.step_length == inf:
             longest = radius / max(float(np.linalg.norm(step.dw[: self.n])), radius)
         if (found := LineSearch(self, step).run(longest)) is not None:
             return self._accept(step, found, terms)
-        if self._is_adrift(step) and system.shift_to(_FIRM):
+        if self._runs_along_valley(step) and system.shift_to(_FIRM_SHIFT):
             firm = self._newton_step(system)
             if (found := LineSearch(self, firm).run(longest)) is not None:
                 return self._accept(firm, found, terms)
         return self._recover(step.decrement)
 
-    def _is_adrift(self, step: Step) -> bool:
-        """Whether a step that matters runs far along a flat valley, whose curve then spoils it."""
+    def _runs_along_valley(self, step: Step) -> bool:
+        """Whether a step that matters goes far along a flat valley, whose curve then spoils it."""
         far = float(abs(step.dw / self.units.w).max()) > 1
-        matters = step.decrement > max(step.noise, self.schedule.negligible)
-        return far and matters and self.is_feasible(self.violation)
+        return far and not self._is_idle(step) and self.is_feasible(self.violation)
+
+    def _is_idle(self, step: Step) -> bool:
+        return step.decrement <= max(step.noise, self.schedule.negligible)
 
     def _newton_step(self, system: NewtonSystem) -> Step:
         at, n, unit = self.iterate, self.n, self.units.f
@@ -200,16 +203,16 @@ class InteriorPoint(BarrierProblem):
         dw, dy = system.solve(b, self.c - at.w[n:])
         slope, start = float(self.gradient @ dw[:n] + pull @ dw), self.entry(self.here(), at)
         noise = self.noise() + _BARRIER_ROUNDING * abs(start.phi * unit - self.f)
-        judge = Search(self.entries, start, slope / unit, noise / unit)
-        return Step(system, b, dw, dy, abs(system.bend(dw)), noise, judge)
+        acceptance = Acceptance(self.filter, start, slope / unit, noise / unit)
+        return Step(system, b, dw, dy, abs(system.curvature_along(dw)), noise, acceptance)
 
     def _accept(self, step: Step, found: Found, terms: Terms) -> Report:
         at, x, f, mu, before = self.iterate, self.x, self.f, self.mu, self.slopes
-        s, start = found.sample.point - self.point, step.judge.start
+        s, start = found.sample.point - self.point, step.acceptance.start
         steepness = float(abs(self.dual_residual(at) * self.units.w).max())
         self._move(step, found)
         self.hessian.learn(s, before, self.slopes, self.iterate.y)
-        self.stride, errors = sqrt(s @ s), self.errors()
+        self.step_length, errors = sqrt(s @ s), self.errors()
         sy, secant = self._secant(s, before)
         fall = (start.phi - self.entry(found.sample, found.iterate).phi) * self.units.f
 
@@ -220,40 +223,41 @@ class InteriorPoint(BarrierProblem):
 
         nearer = self.theta(self.c, found.iterate.w) < _NEARER * start.theta
         self._note_wandering(step, nearer)
-        progress = nearer or self.mu < mu or _has_gained(step, found.alpha, fall)
+        progress = nearer or self.mu < mu or self._has_gained(step, found.alpha, fall)
         gain, full = step.decrement * progress, found.alpha > _FULL
         left = self._left(step, full, min(errors.dual / steepness, 1.0) if steepness else 0.0)
         if self.barrier.count and mu > (self.options.barrier_tol or inf):
             left = inf
         return ConstrainedReport(True, False, x, f, None, gain, left, sy, full, f - self.f, secant)
 
+    def _has_gained(self, step: Step, alpha: float, fall: float) -> bool:
+        """A step that was cut short must show a `fall` of the barrier function that matters."""
+        if alpha > _SHORT and step.decrement > step.noise:
+            return True
+        return fall > max(_CLEAR_FALL * step.noise, self.schedule.negligible)
+
     def _note_length(self, alpha: float, theta: float) -> None:
         """Many short steps away from the constraints call for the restoration phase."""
         self.short_steps = self.short_steps + 1 if alpha < _SHORT else 0
         if self.short_steps > _MOST_SHORT_STEPS and theta > _NEARLY_FEASIBLE:
-            self._recover(inf)
+            self._recover()
 
     def _note_wandering(self, step: Step, nearer: bool) -> None:
-        idle = step.decrement <= max(step.noise, self.schedule.negligible)
-        astray = idle and not self.is_feasible(self.violation)
+        astray = self._is_idle(step) and not self.is_feasible(self.violation)
         self.wandering = astray and (self.wandering or not nearer)
 
     def _move(self, step: Step, found: Found) -> None:
-        theta = step.judge.start.theta
-        unmet = theta > _NEARLY_FEASIBLE and self._linear_theta(step.dw) > _UNMET * theta
         self.arrive(found.sample, found.derivatives)
-        # Contradictory constraints make the step's own multipliers huge.
-        refit = self.with_fitted_multipliers if unmet else self.with_modest_multipliers
-        self.settle(refit(found.iterate))
+        self.settle(self.with_modest_multipliers(found.iterate))
         self.shift = step.system.shift or self.shift
         if not found.lowers_phi:
-            self.entries = [*self.entries, margin_of(step.judge.start)]
+            self.filter = [*self.filter, margin_of(step.acceptance.start)]
 
     def _revise_mu(self, step: Step, found: Found, before: Iterate, errors: Errors) -> bool:
-        """False if it had to be raised."""
+        """Lower mu if its problem is solved. False if it had to be raised."""
         count, unit = self.barrier.count, self.units.f
         longest = self.barrier.longest_move(before, step.dw, self.tau)
-        if self.schedule.relieve(longest, -step.judge.slope * unit, count):
+        if self.schedule.relieve(longest, -step.acceptance.slope * unit, count):
             return False
         whole = found.alpha > _WHOLE and not step.system.shift
         solved = step.decrement <= max(whole * _SOLVED * count * self.mu, step.noise)
@@ -264,9 +268,6 @@ class InteriorPoint(BarrierProblem):
         """The gain that is left, after a step that cut the dual residual to this `ratio`."""
         following = step.decrement * (ratio * ratio if full and not step.system.shift else 1.0)
         return following / max(1 - ratio, 1 / _SLOWEST) + self.gap()
-
-    def _linear_theta(self, dw: np.ndarray) -> float:
-        return self.theta(self.c + self.jacobian.matrix @ dw[: self.n], self.iterate.w + dw)
 
     def _secant(
         self, s: np.ndarray, before: Slopes
@@ -297,15 +298,13 @@ class InteriorPoint(BarrierProblem):
         units.adopt(self.point, sizes, slope)
         return True
 
-    def _recover(self, decrement: float) -> Report:
+    def _recover(self, decrement: float = inf) -> Report:
         """Go on some other way from a point where Newton's step has failed."""
         self.short_steps = 0
         if not self.is_feasible(self.violation):
             self.restoration.begin(self)
-        elif len(self.entries) > 1:
-            self.entries = self.entries[:1]
         elif max(decrement, self.noise(), 1e-150) < self.barrier.count * self.mu:
-            self.schedule.mu *= KAPPA_MU**2
+            self.schedule.mu *= KAPPA_MU**2  # the barrier problem is solved
         else:
             return STALLED
         return BUSY
@@ -327,7 +326,7 @@ class InteriorPoint(BarrierProblem):
             return inf, inf
         at = self.iterate
         dw, _ = system.solve(-self.dual_residual(at), np.zeros(len(at.y)))
-        return abs(system.bend(dw)) / 2 + self.gap(), float(abs(dw / self.units.w).max())
+        return abs(system.curvature_along(dw)) / 2 + self.gap(), float(abs(dw / self.units.w).max())
 
     def escape(self, negligible: float, stalled: bool) -> bool:
         system = self._system_here()
@@ -337,12 +336,12 @@ class InteriorPoint(BarrierProblem):
         """Move down the slope, if the values show a gain that Newton's model denies."""
         return self._take(follow_slope(self, negligible))
 
-    def _take(self, found: WayOn | None) -> bool:
+    def _take(self, found: Descent | None) -> bool:
         if found is None:
             return False
-        self.arrive(*found[:2])
+        self.arrive(found.sample, found.derivatives)
         self.hessian.forget()
-        self._go_on(found[2])
+        self._go_on(found.gain)
         return True
 
     def linearise(self) -> Derivatives | None:
@@ -359,9 +358,7 @@ class InteriorPoint(BarrierProblem):
         """Slopes cannot tell a least violation from a saddle, such as x @ x = 1 has at 0."""
         move = self.units.sizes_at(self.point) * scattered(NumPySpace(self.low))
         for share in _NUDGES:
-            sample = self.evaluate(self.point + share * move)
-            if sample.excess < inf and (derivatives := self.differentiate(sample)):
-                self.arrive(sample, derivatives)
+            if self._try_move(self.point + share * move):
                 return
 
     def follow(self, lead: Lead) -> None:
@@ -370,14 +367,12 @@ class InteriorPoint(BarrierProblem):
         s, gain, before = lead.sample.point - self.point, self.f - lead.f, self.slopes
         strayed = lead.restored or not self.is_feasible(self.violation)
         self.arrive(lead.sample, lead.derivatives)
-        self.entries, self.restoration.active = self.entries[:1], False
+        self.filter, self.restoration.active = self.filter[:1], False
         if not s.any():
             self.settle(self.iterate)
         elif strayed:
             self.restart(0)
         else:
-            if lead.overlooked:
-                self.hessian.forget()
             self.hessian.learn(s, before, self.slopes, -lead.multipliers)
             self.iterate_arrays = list(self.iterate._replace(y=-lead.multipliers))
             self._go_on(gain)
