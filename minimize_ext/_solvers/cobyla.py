@@ -8,7 +8,7 @@ import numpy as np
 
 from .._parts import checks
 from .._parts.arrays import Array
-from .._parts.constraints import ConstrainedLead, Derivatives, Sample
+from .._parts.constraints import EMPTY, ConstrainedLead, Derivatives, Sample
 from .._parts.direct.host_view import HostView
 from .._parts.direct.open_box import OpenBox
 from .._parts.direct.simplex_model import SimplexModel
@@ -21,7 +21,7 @@ from .._parts.stop import Cause, Stop, converged
 from .._parts.subproblems.model_step import constrained_steps, free_step
 from .._parts.subproblems.quadratic_program import row_lengths
 from .._parts.subproblems.restoration import restore_feasibility
-from .constrained import EMPTY, Constrained
+from .constrained import Constrained
 from .solver import SUCCESS, Options, Pace, Spec
 
 # Lengths are in the model's units, in which the most telling variable has a size of one. The

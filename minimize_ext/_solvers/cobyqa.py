@@ -7,7 +7,7 @@ import numpy as np
 
 from .._parts import checks
 from .._parts.arrays import Array
-from .._parts.direct.host_view import EMPTY
+from .._parts.constraints import EMPTY
 from .._parts.direct.noisy_search import NoisySearch
 from .._parts.direct.recalling_model import RecallingModel
 from .._parts.problem import Problem

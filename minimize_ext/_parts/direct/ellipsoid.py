@@ -4,9 +4,10 @@ from math import inf, sqrt
 
 import numpy as np
 
+from ..constraints import EMPTY
 from ..state import Stateful, stored
 from ..subproblems.quadratic_program import row_lengths
-from .host_view import EMPTY, HostView, Visits
+from .host_view import HostView, Visits
 from .stencil import CLEAR, Sampler
 
 # An axis changes by this power of its share of the curvature, and by no more than this factor.

@@ -6,13 +6,12 @@ import numpy as np
 
 from ..arrays import Array, NumPySpace
 from ..box import step_inside
-from ..constraints import violation_of
+from ..constraints import EMPTY, violation_of
 from ..measure.noise import measure_noise
 from ..patterns import scattered
 from ..problem import Problem
 from ..stop import Cause, Stop
 
-EMPTY = np.empty(0)
 # So many calls at one point measure the noise to about a quarter.
 _REPEATS = 8
 # A sampled rate may repeat by chance, but hardly so many times in a row.

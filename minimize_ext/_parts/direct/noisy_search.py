@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array, NumPySpace
-from ..constraints import ConstrainedLead, Sample
+from ..constraints import EMPTY, ConstrainedLead, Sample
 from ..measure.noise import scatter_along
 from ..patterns import scattered
 from ..problem import Problem
@@ -20,7 +20,7 @@ from ..state import Stateful, stored
 from ..stop import Cause, Stop, converged, drowned, is_unbounded
 from ..subproblems.quadratic_program import row_lengths
 from .ellipsoid import Ellipsoid, edges_for
-from .host_view import EMPTY, HostView, Visits
+from .host_view import HostView, Visits
 from .noise_level import SURE, NoiseLevel
 from .regression import POWERS, Regression
 from .regression_step import Limits, best_step

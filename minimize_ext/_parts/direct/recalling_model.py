@@ -8,8 +8,8 @@ the same as others, counts for little.
 import numpy as np
 from scipy.linalg.lapack import dposv, dsyevd
 
+from ..constraints import EMPTY
 from ..state import stored
-from .host_view import EMPTY
 from .simplex_model import SimplexModel
 
 # So many points are recalled: as many as a quadratic has terms and a few more, up to a limit.

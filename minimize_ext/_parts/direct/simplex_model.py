@@ -10,8 +10,8 @@ from math import sqrt
 import numpy as np
 from scipy.linalg.lapack import dgetrf, dgetri
 
+from ..constraints import EMPTY
 from ..state import Stateful, stored
-from .host_view import EMPTY
 
 # How much of the record of curvature survives each step.
 _MEMORY = 0.84
