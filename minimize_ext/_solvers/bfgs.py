@@ -6,7 +6,7 @@ from typing import Any
 
 from .._parts import checks
 from .._parts.arrays import Array, Space
-from .._parts.box import Box
+from .._parts.box import Box, limits_of
 from .._parts.lines.first_step import first_rate
 from .._parts.lines.line_search import Wolfe
 from .._parts.problem import Problem
@@ -108,8 +108,7 @@ class BFGS(WithInverse):
         if self.inverse.fresh:
             self.begin_model()
         else:  # `hess_inv0`
-            rate, _ = first_rate(self.space, x0, self.f, self.g, self.lower, self.upper)
-            self.inverse.set_caution(rate)
+            self.inverse.gamma, _ = first_rate(self.space, x0, self.f, self.g, *limits_of(self.box))
         self.aim()
 
     def restore(self, saved: Mapping[str, Any], space: Space) -> None:
@@ -124,9 +123,8 @@ class BFGS(WithInverse):
             return True
         if inverse.fresh or not 0 < inverse.memory == len(inverse.recent):
             return False
-        inflated = space.diagonal(inverse.to_matrix()) > _INFLATED * space.diagonal(
-            self._replayed()
-        )
+        own, replayed = map(space.diagonal, (inverse.to_matrix(), self._replayed()))
+        inflated = own > _INFLATED * replayed
         return space.floats(space.xp.mean(space.xp.astype(inflated, space.dtype)))[0] > 0.5
 
     def fields(self) -> dict[str, Any]:

@@ -172,10 +172,10 @@ class QuasiNewton(Solver):
     def reshape_model(self, lead: Lead) -> bool:
         """Start the model again in the units that `lead` has measured, if it has any."""
         space, curvature = self.space, lead.curvature
-        if (
-            curvature is None
-            or not 0 < (largest := space.floats(space.max_abs(curvature))[0]) < inf
-        ):
+        if curvature is None:
+            return False
+        (largest,) = space.floats(space.max_abs(curvature))
+        if not 0 < largest < inf:
             return False
         self.reset_model(1 / largest, largest / space.where(curvature > 0, curvature, largest))
         return True

@@ -13,7 +13,6 @@ from .._parts.arrays import Array, Space
 from .._parts.arrays.floats import Each
 from .._parts.box import step_inside
 from .._parts.definite_systems import solve_definite
-from .._parts.measure.scales import largest
 from .._parts.patterns import scattered
 from .accuracy import SLACK
 from .site import Site
@@ -254,7 +253,7 @@ class Bundle:
             # The shortest point of the active rows' affine hull; go towards it until one drops out.
             ones = xp.astype(active, op.dtype)
             matrix = op.keep(self.gram + 1, active[:, None, ...] & active)
-            shifts = op.where(active, 16 * op.eps * (largest(op, self.gram) + 1), 1.0)
+            shifts = op.where(active, 16 * op.eps * (xp.max(abs(self.gram), axis=1) + 1), 1.0)
             target = solve_definite(op, matrix, shifts, ones)
             target = target / xp.sum(target, axis=0)
             shares = op.where(active & (target < 0), weights / (weights - target), 1.0)

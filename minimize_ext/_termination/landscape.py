@@ -1,10 +1,47 @@
-"""A single problem as the verification sees it."""
+"""The function as the verification sees it."""
 
-from .._parts.arrays import Array
+from typing import Protocol
+
+from .._parts.arrays import Array, Space
 from .._parts.arrays.floats import Each
 from .._parts.box import limits_of
+from .._parts.measure.differences import Differences
+from .._parts.measure.scales import Scales
 from .._parts.problem import Problem
 from .._solvers.solver import Spec
+
+
+class Landscape(Protocol):
+    """One problem or a batch. Only the `wanted` problems are evaluated."""
+
+    lower: Array | None
+    upper: Array | None
+    exact: bool
+    """Whether the gradient is the user's."""
+
+    @property
+    def op(self) -> Space: ...
+
+    @property
+    def scales(self) -> Scales: ...
+
+    @property
+    def differences(self) -> Differences | None:
+        """Where gradients come from, if they are differences of f."""
+
+    @property
+    def precision(self) -> float: ...
+
+    def value(self, x: Array, wanted: Each, /) -> Each: ...
+
+    def value_and_gradient(self, x: Array, wanted: Each, /) -> tuple[Each, Array]:
+        """The gradient is valid only until the next call."""
+
+    def sweep(self, x: Array, moved: Array, wanted: Array | None, /) -> Array:
+        """See `Sweep`."""
+
+    def refine(self, wanted: Each, /) -> Each:
+        """Make differences more accurate from here on, and say where that was still possible."""
 
 
 class OneProblem:

@@ -10,7 +10,8 @@ from .._parts.stop import is_unbounded
 from .._parts.tolerances import Tolerances
 from .._solvers.solver import Pace
 from .accuracy import FTOL, SLACK, Accuracy
-from .site import Landscape, Site
+from .landscape import Landscape
+from .site import Site
 from .valleys import is_regular
 
 # A step that gains over this share of the run's fall may be irregular on a smooth function too.
@@ -135,7 +136,7 @@ class Monitor(Stateful):
 
     def watch(self, report: Report, x: Array, f: Each, noise: Each, least: Each = 0.0) -> Each:
         """Take in a step that led to `x`, and say whether f was like a quadratic over it."""
-        op, each, moved, sy = self.op, self.op.each, report.moved, report.curvature
+        each, moved, sy = self.op.each, report.moved, report.curvature
         left, gain = abs(report.left), abs(report.gain)  # slopes can imply a loss over a long step
         where, fall, lower = each.where, self.start_f - f, f < self.lowest
         regular = is_regular(report.f - f, report.gain, sy, noise) | (sy == 0)
@@ -160,15 +161,28 @@ class Monitor(Stateful):
             late = (left <= small) | (gain <= small)
             rough = moved & each.negate(regular) & (gain <= small)
             self.rough_until = where(rough, steps + _ROUGH_MEMORY, self.rough_until)
-        if not each.perhaps(late := late | stalled | checkup | look):
-            return regular
+        if each.perhaps(late := late | stalled | checkup | look):
+            self._doubt(
+                report, x, self.accuracy(f, noise * self.unseen, least), late, look, stalled
+            )
+            self.doubtful = self.doubtful | checkup
+        return regular
 
+    def _doubt(
+        self, report: Report, x: Array, accuracy: Accuracy, late: Each, look: Each, stalled: Each
+    ) -> None:
+        """Decide which of the runs that are `late` in their course should be verified.
+
+        The size of x takes a pass over it, so that is read only where there is a reason to `look`.
+        """
+        op, each, moved, f, steps = self.op, self.op.each, report.moved, accuracy.f, self.steps
+        where, left, gain = each.where, self.left, abs(report.gain)
         slack = each.maximum(self.slack * _BACK_OFF**-self.alarms, _LEAST_SLACK)
         if self.modelled:  # in a long run, a step gains a small part of what is left
             slack = slack * each.minimum(4 * self.flattest, 1.0)
         # At a kink the steps converge slowly, and their last digits would take most of the run.
         slack = where(steps < self.rough_until, SLACK, slack)
-        accuracy, slight = self.accuracy(f, noise * self.unseen, least), slack * FTOL * fall
+        slight = slack * FTOL * (self.start_f - f)
         close = late & (left <= accuracy.tolerance(slack))
         vanishing = each.negate(close) & (left <= slight) & (abs(f) <= 10 * slight)
         look = late & (look | (steps > self.lowest_at) | vanishing)
@@ -185,8 +199,7 @@ class Monitor(Stateful):
             close, stalled = close | stalled, stalled & False
         close = close & (steps >= self.wait_until) & self.by_default
         self.gain = where(close | stalled, 0.0, report.f - f)
-        self.stalled, self.doubtful = stalled, stalled | close | checkup | self.shrunk
-        return regular
+        self.stalled, self.doubtful = stalled, stalled | close | self.shrunk
 
     def go_on(self, x: Array, f: Each, gain: Each, span: Each) -> None:
         """The verification lets the run go on from `x`, after a move that gained `gain`."""

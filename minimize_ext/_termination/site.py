@@ -8,14 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import wraps
 from math import inf
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from .._parts.arrays import Array, Space
 from .._parts.arrays.floats import Each
 from .._parts.box import project
-from .._parts.measure.differences import Differences
-from .._parts.measure.scales import Scales
 from .accuracy import SLACK, Accuracy
+from .landscape import Landscape
 
 _MOST_TRIALS = 40
 # A few secant pairs show about this many variables' share of the curvature.
@@ -32,39 +31,6 @@ _VANISHING = 1e-4
 _REMEMBERED_UP_TO = 1000
 
 T = TypeVar("T")
-
-
-class Landscape(Protocol):
-    """The function as the verification sees it. Only the `wanted` problems are evaluated."""
-
-    lower: Array | None
-    upper: Array | None
-    exact: bool
-    """Whether the gradient is the user's."""
-
-    @property
-    def op(self) -> Space: ...
-
-    @property
-    def scales(self) -> Scales: ...
-
-    @property
-    def differences(self) -> Differences | None:
-        """Where gradients come from, if they are differences of f."""
-
-    @property
-    def precision(self) -> float: ...
-
-    def value(self, x: Array, wanted: Each, /) -> Each: ...
-
-    def value_and_gradient(self, x: Array, wanted: Each, /) -> tuple[Each, Array]:
-        """The gradient is valid only until the next call."""
-
-    def sweep(self, x: Array, moved: Array, wanted: Array | None, /) -> Array:
-        """See `Sweep`."""
-
-    def refine(self, wanted: Each, /) -> Each:
-        """Make differences more accurate from here on, and say where that was still possible."""
 
 
 def _once(method: Callable[["Site"], T]) -> Callable[["Site"], T]:
@@ -153,10 +119,6 @@ class Site:
     def value(self, offset: Array, wanted: Each) -> Each:
         """The change of f over `offset`, as far as the bounds allow it."""
         return self.landscape.value(self.inside(self.x + offset), wanted) - self.f
-
-    def rises(self, moved: Array, wanted: Array | None) -> Array:
-        """The change of f as each `wanted` variable on its own takes its value in `moved`."""
-        return self.landscape.sweep(self.x, moved, wanted) - self.f
 
     def largest(self, v: Array) -> Each:
         return self.op.floats(self.op.max_abs(v))[0]

@@ -114,7 +114,9 @@ def is_isolated(site: Site, sizes: Array, wanted: Each) -> Each:
     op, isolated = site.op, wanted
     for side in (1.0, -1.0):
         moved = site.inside(site.x + sizes * (side * op.eps**0.5))
-        rises = op.asarray(site.rises(moved, (moved != site.x) & isolated))
+        rises = op.asarray(
+            site.landscape.sweep(site.x, moved, (moved != site.x) & isolated) - site.f
+        )
         finite = op.keep(sizes, (moved != site.x) & op.xp.isfinite(rises))
         if not op.each.any(isolated := isolated & (site.largest(finite) == 0)):
             break

@@ -19,6 +19,9 @@ Sweep = Callable[[Array, Array, Array | None], Array]
 Variables outside the mask `wanted` may be skipped, and then have any value.
 """
 
+Room = tuple[Array, Array]
+"""How far each variable may move down and up."""
+
 # A value is taken to be off by up to this many units of its last digit.
 ROUNDINGS = 8
 # A noisy one is taken to be off by up to this many standard deviations.
@@ -61,16 +64,6 @@ def _within(op: Space, steps: Array, down: Array, up: Array) -> tuple[Array, Arr
     return op.where(both, steps, aside), op.where(both, -steps, 2 * aside)
 
 
-def largest(op: Space, values: Array) -> Array:
-    """For each variable, the largest magnitude among the function's values."""
-    return abs(values) if values.ndim == op.vector_ndim else op.xp.max(abs(values), axis=1)
-
-
-def per_value(factors: Array, values: Array) -> Array:
-    """A number for each variable, shaped to broadcast against the function's values."""
-    return factors if values.ndim == factors.ndim else factors[:, None, ...]
-
-
 class Scales(Stateful):
     """A variable's size is that of its value, kept between `least` and `most`."""
 
@@ -90,10 +83,13 @@ class Scales(Stateful):
     # How a sweep lays out its values
 
     def largest(self, values: Array) -> Array:
-        return largest(self.space, values)
+        """For each variable, the largest magnitude among the function's values."""
+        op = self.space
+        return abs(values) if values.ndim == op.vector_ndim else op.xp.max(abs(values), axis=1)
 
     def per_value(self, factors: Array, values: Array) -> Array:
-        return per_value(factors, values)
+        """A number for each variable, shaped to broadcast against the function's values."""
+        return factors if values.ndim == factors.ndim else factors[:, None, ...]
 
     def unmoved(self, f: Array) -> Array:
         """What a sweep would give that moved no variable."""
@@ -125,10 +121,8 @@ class Scales(Stateful):
         op, own = self.space, abs(x)
         if self.least is None:
             self.begin(x)
-        steps = project(op, own, self.least, self.most) * op.each.maximum(
-            self.share, precision**0.5
-        )
-        return op.maximum(steps, own * (8 * op.eps))
+        share = op.each.maximum(self.share, precision**0.5)
+        return op.maximum(project(op, own, self.least, self.most) * share, own * (8 * op.eps))
 
     def central_steps(self, x: Array, precision: float) -> Array:
         return self.forward_steps(x, precision) * self._spread(self.share, precision)
@@ -138,12 +132,6 @@ class Scales(Stateful):
         each = self.space.each
         spread = 1.5 * each.maximum(share, precision**0.5) ** -0.25
         return each.maximum(each.minimum(spread, _CENTRAL_STEPS), _CENTRAL_STEPS / 8)
-
-    def revise(self, lengths: Array, known: Array) -> None:
-        """Adopt the `known` ones of `lengths`, over each of which f changes by about its size."""
-        op = self.space
-        self.least = op.where(known, lengths, self.least)
-        self.most = op.where(known, lengths * _SIZE_RANGE, self.most)
 
     def learn(self, x: Array, curvature: Array, scale: Each) -> None:
         """Take in a lower bound on the Hessian's diagonal, for an f whose size is `scale`."""
@@ -207,7 +195,7 @@ class Scales(Stateful):
         room = redo = far = None
         if self.box is not None or wanted is not True:
             room = self._room(x)
-            redo = (op.maximum(*room) > 4 * op.eps * abs(x)) & wanted
+            redo = self._movable(x, room) & wanted
         asked = redo
         for passes_left in reversed(range(_MOST_PASSES)):
             offsets = (steps, -steps) if room is None else _within(op, steps, *room)
@@ -227,22 +215,12 @@ class Scales(Stateful):
                     x, taken, changes, second, sizes, magnitude, precision, vector
                 )
                 ideal = forward * (spread * longer if thorough else spread)
-                if op.any(~resolved):
-                    ideal = op.where(ideal < inf, ideal, inf)
-                    further = (
-                        resolved
-                        | thorough
-                        | (op.floats(op.max_abs(op.keep(taken, resolved)))[0] == 0)
-                    )
-                    ideal = op.where(further, ideal, op.minimum(ideal, op.maximum(sizes, 1.0) / 10))
-                ideal = ideal if room is None else op.minimum(ideal, op.maximum(*room) / 2)
-                ideal = op.maximum(ideal, abs(x) * (64 * op.eps))
+                ideal = self._within_reason(x, ideal, taken, resolved, room, thorough)
                 unsuitable = (ideal > taken * too_short) | (too_long * ideal < taken)
                 unsuitable = unsuitable & ~redo
                 redo = redo | unsuitable
-            redo = (
-                redo if asked is None else redo & asked & ((near.offsets != 0) | (second != second))
-            )
+            if asked is not None:
+                redo = redo & asked & ((near.offsets != 0) | (second != second))
             if not (passes_left and (strayed or adaptive) and op.any(redo)):
                 break
             if adaptive:
@@ -251,15 +229,36 @@ class Scales(Stateful):
                 too_long = op.where(redo, 10.0, op.xp.zeros_like(x) + too_long)
         if adaptive:
             forward = op.minimum(forward, taken * (10 / spread))
-            if op.any(idle := ~resolved & (taken > 0)):  # a size from elsewhere says nothing here
-                self.least = op.where(idle, op.minimum(self.least, 1.0), self.least)
-            self.revise(forward / share, resolved & (forward > 0))
+            self._revise(forward / share, resolved & (forward > 0), ~resolved & (taken > 0))
             self.share = each.where(wanted, share, self.share)
         lever = near.offsets
         if room is not None:  # where f is not finite on either side, the slope is unknown, not zero
-            movable = op.maximum(*self._room(x)) > 4 * op.eps * abs(x)
-            lever = op.where((lever == 0) & movable, nan, lever)
+            lever = op.where((lever == 0) & self._movable(x, self._room(x)), nan, lever)
         return Axes(*near, slopes - halves * self.per_value(lever, slopes), 2 * halves)
+
+    def _within_reason(
+        self, x: Array, steps: Array, taken: Array, resolved: Array, room: Room | None, far: bool
+    ) -> Array:
+        """`steps`, cut to the `room` and long enough to change x.
+
+        A variable whose effect was not `resolved` goes `far` only on request, or if no other's was.
+        """
+        op = self.space
+        if op.any(~resolved):
+            steps = op.where(steps < inf, steps, inf)
+            alone = op.floats(op.max_abs(op.keep(taken, resolved)))[0] == 0
+            longest = op.maximum(self.sizes(x), 1.0) / 10
+            steps = op.where(resolved | far | alone, steps, op.minimum(steps, longest))
+        steps = steps if room is None else op.minimum(steps, op.maximum(*room) / 2)
+        return op.maximum(steps, abs(x) * (64 * op.eps))
+
+    def _revise(self, lengths: Array, known: Array, idle: Array) -> None:
+        """Adopt the `known` ones of `lengths`, over each of which f changes by about its size."""
+        op = self.space
+        if op.any(idle):  # f has ceased to depend on these, so a size from elsewhere says nothing
+            self.least = op.where(idle, op.minimum(self.least, 1.0), self.least)
+        self.least = op.where(known, lengths, self.least)
+        self.most = op.where(known, lengths * _SIZE_RANGE, self.most)
 
     def _forward_step(
         self,
@@ -386,13 +385,15 @@ class Scales(Stateful):
         """Quotients, which are zero for a variable that did not move."""
         return changes / self.per_value(self.space.where(offsets == 0, inf, offsets), changes)
 
-    def _room(self, x: Array) -> tuple[Array, Array]:
-        """How far each variable may move down and up."""
+    def _room(self, x: Array) -> Room:
         if self.box is None:
             return (self.space.xp.full_like(x, inf),) * 2
         return x - self.box.lower, self.box.upper - x
 
-    def _up_to_edge(self, room: tuple[Array, Array], *sides: Secants) -> tuple[Array, Array]:
+    def _movable(self, x: Array, room: Room) -> Array:
+        return self.space.maximum(*room) > 4 * self.space.eps * abs(x)
+
+    def _up_to_edge(self, room: Room, *sides: Secants) -> Room:
         """The room down and up, ending well short of the offsets at which f was not finite."""
         op, (down, up) = self.space, room
         for offsets, changes in sides:

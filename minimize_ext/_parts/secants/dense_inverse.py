@@ -51,9 +51,6 @@ class DenseInverse(Stateful):
         self.diagonal, self.fresh = shape, True
         self.scale = self.gamma = gamma
 
-    def set_caution(self, gamma: float) -> None:
-        self.gamma = gamma
-
     def enlarge(self, factor: float) -> None:
         self.scale, self.gamma = self.scale * factor, self.gamma * factor
 

@@ -3,12 +3,17 @@
 import numpy as np
 
 # Powell's (1978) damping: no update takes the curvature along its step below this share.
-_LEAST_SHARE = 0.2
+LEAST_SHARE = 0.2
 # A rank-one update is left out if its denominator is below this share of its terms.
 _SKIPPED = 1e-8
 # BFGS is slow to correct a model that is too stiff, so the whole shrinks towards the curvature
 # that a step shows: by at most this if it is a mere guess, and otherwise by this.
 _FIRST_SHRINKING, _SHRINKING = 1e-3, 0.5
+
+
+def damped(expected: float, seen: float) -> tuple[float, float]:
+    """Where s'y is too far below s'Bs: the share of y in a mixture with B s, and its s'y."""
+    return (1 - LEAST_SHARE) * expected / (expected - seen), LEAST_SHARE * expected
 
 
 def rank_one(model: np.ndarray, s: np.ndarray, y: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -34,7 +39,7 @@ def damped_update(
     if seen > 0 and (grows or seen < expected):
         ratio = max(seen / expected, shrinking)
         model, image, expected = model * ratio, image * ratio, expected * ratio
-    if seen < _LEAST_SHARE * expected:
-        share = (1 - _LEAST_SHARE) * expected / (expected - seen)
-        y, seen = share * y + (1 - share) * image, _LEAST_SHARE * expected
+    if seen < LEAST_SHARE * expected:
+        share, seen = damped(expected, seen)
+        y = share * y + (1 - share) * image
     return model + np.outer(y, y / seen) - np.outer(image, image / expected)

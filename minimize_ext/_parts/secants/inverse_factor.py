@@ -8,8 +8,8 @@ from math import inf, sqrt
 
 import numpy as np
 
-# Powell's (1978) damping: no update takes the curvature along its step below this share.
-_LEAST_SHARE = 0.2
+from .hessian_updates import LEAST_SHARE, damped
+
 # Unlike in `DenseInverse`, small curvature may be the multipliers' fault, so growth is limited.
 _MOST_GROWTH = 5.0
 
@@ -25,7 +25,7 @@ def update_factor(
     expected, seen, squared = float(u.dot(u)), float(u.dot(w)), float(w.dot(w))
     if not (expected > 0 and squared < inf):
         return factor, False
-    curved, growth = seen >= _LEAST_SHARE * expected, 1.0
+    curved, growth = seen >= LEAST_SHARE * expected, 1.0
     if seen > 1e-8 * expected and squared:
         # BFGS is slow to enlarge an inverse that is too small (Al-Baali 1998). On Hock and
         # Schittkowski's problems these two ratios take a tenth fewer calls than seen / squared.
@@ -34,9 +34,8 @@ def update_factor(
     # From here on B stands for B / growth.
     expected /= growth
     share = 1.0
-    if seen < _LEAST_SHARE * expected:
-        share = (1 - _LEAST_SHARE) * expected / (expected - seen)
-        seen = _LEAST_SHARE * expected
+    if seen < LEAST_SHARE * expected:
+        share, seen = damped(expected, seen)
     along = (1 / (sqrt(seen) * sqrt(expected)) - (1 - share) / seen) / growth
     updated = factor.dot(u)[:, None] * (u * along - w * (share / seen))
     updated += factor

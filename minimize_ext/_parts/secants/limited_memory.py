@@ -77,9 +77,6 @@ class Pairs(Stateful):
         self.memory = memory
         self.steps, self.changes = space.zeros((memory, space.n)), space.zeros((memory, space.n))
 
-    def clear(self) -> None:
-        self.count = 0
-
     def next_rows(self) -> tuple[Array, Array]:
         """Where the next pair goes, in place of the oldest."""
         k = self.count % self.memory
@@ -121,18 +118,13 @@ class LimitedMemory(Stateful):
         self.second_loop, self.tally_changes = fuse(second_loop), fuse(tally_changes)
         self.adapt_diagonal = space.compile(adapt_diagonal)
 
-    @property
-    def fresh(self) -> bool:
-        return not self.pairs.count
-
     def reset(self, gamma: float, shape: Array | None = None) -> None:
-        if not self.fresh:
+        if self.pairs.count:
             self.r_inverse[...] = 0.0
             self.weights[...] = 0.0
         # In the problem's units, so that y'Dy cannot overflow.
         self.diagonal[...] = gamma if shape is None else shape * gamma
-        self.pairs.clear()
-        self.newest_sy = 0.0
+        self.pairs.count, self.newest_sy = 0, 0.0
         self.gamma = self.space.scalar(self.space.asarray(1.0))
 
     def ring(self) -> tuple[Array, Array, list[int]]:
