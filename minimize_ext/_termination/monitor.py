@@ -51,8 +51,6 @@ class Monitor(Stateful):
     """The solver's last estimate of the gain that is left."""
     gain: Each = stored("gain", 0.0)
     """What the last step gained, if it was only a checkup that raised the doubt."""
-    lead_gain: Each = stored("lead_gain", inf)
-    """What the last move by a verification gained."""
     steps: Each = stored("steps", 0.0)
     lowest_at: Each = stored("lowest_at", 0.0)
     rough_until: Each = stored("rough_until", 0.0)
@@ -111,10 +109,6 @@ class Monitor(Stateful):
     def affordable(self) -> Each:
         """So many more gradients would add little to the run."""
         return self.steps / 2
-
-    def is_early(self, negligible: Each) -> Each:
-        """Whether a solver that knows the curvature still expects a gain that matters."""
-        return self.op.each.negate(self.stalled) & (self.left > negligible) & self.modelled
 
     def accuracy(self, f: Each, noise: Each, least: Each = 0.0) -> Accuracy:
         each = self.op.each
@@ -220,7 +214,6 @@ class Monitor(Stateful):
         self.extent = where(
             self.rough, inf, where(span < self.start_f - f - gain, span, self.extent)
         )
-        self.lead_gain = where(gain > 0, gain, self.lead_gain)
         self.lowest, self.lowest_at, self.start_f = f, steps, each.maximum(self.start_f, f)
         self.irregular = each.minimum(self.irregular, self.most_irregular / 2)
         self.origin_below = where(

@@ -46,7 +46,7 @@ class Quadratic:
     """The Hessian's diagonal."""
     slopes: Array = UNSET
     cramped: Each = False
-    """Whether bounds got in the way of the differences, or may be about to let a variable go."""
+    """Whether bounds got in the way of the differences."""
     whole: Each = True
     """Whether the bounds have left the step as it was."""
     flat: Each = False
@@ -65,7 +65,6 @@ def fit_quadratic(site: Site, wanted: Each) -> Quadratic:
     slopes, curvatures = op.where(usable, slopes, 0.0), op.where(usable, curvatures, 0.0)
     resolved = abs(changes) + abs(curvatures) * offsets * offsets > 4 * noise
     free, to_bounds = usable & resolved, op.xp.zeros_like(x)
-    movable = free
     if lower is not None and upper is not None:
         # A variable goes to a bound that its slope leads to within its offsets.
         distance = op.where(slopes > 0, lower, upper) - x
@@ -83,8 +82,7 @@ def fit_quadratic(site: Site, wanted: Each) -> Quadratic:
     if lower is not None and upper is not None:
         needed = 3 * sum((abs(direction.offset) for direction in directions), abs(offsets))
         close = free & (op.minimum(x - lower, upper - x) < needed)
-        loose = slopes * slopes < 8 * (found.gain + noise) * abs(curvatures)
-        found.cramped = site.largest(op.keep(offsets, close | (movable & ~free & loose))) > 0
+        found.cramped = site.largest(op.keep(offsets, close)) > 0
         _keep_inside(site, found, lower, upper, wanted)
         linear = site.dot(slopes, to_bounds)
         found.step, found.slope = found.step + to_bounds, found.slope + linear

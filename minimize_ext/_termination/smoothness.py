@@ -16,8 +16,8 @@ from .site import Site
 _NARROW = 1 / 8
 # The second difference may miss the energy that it aims at by this factor.
 _WINDOW = 30.0
-# Below this many times the noise, a kink's second difference passes for a parabola's.
-_CLEAR_OF_NOISE = 50.0
+# It aims at this many times the noise at least, as a smaller kink passes for a parabola.
+_CLEAR_OF_NOISE = 200.0
 _MOST_PASSES = 7
 # No variable moves by fewer than this many of its last digits.
 _DIGITS = 1e3
@@ -50,16 +50,14 @@ def examine(site: Site, sizes: Array, wanted: Each) -> Smoothness:
     radius, rise = each.filled(site.f, op.eps**0.3), each.filled(site.f, inf)
     redo, walled = wanted, wanted & False
     for passes_left in reversed(range(_MOST_PASSES)):
-        before, rise = rise, each.where(redo, second_difference(offset_at(radius), redo), rise)
+        rise = each.where(redo, second_difference(offset_at(radius), redo), rise)
         finite = abs(rise) < inf
         walled = walled | (redo & each.negate(finite))
         if each.any(site.vanishing):
             site.compare_with(abs(rise) / radius / radius, redo & (abs(rise) > noise))
-        energy = each.maximum(site.energy(), 4 * _CLEAR_OF_NOISE * noise)
+        energy = each.maximum(site.energy(), _CLEAR_OF_NOISE * noise)
         ratio = each.where(finite, each.divide(energy, abs(rise)), 1e-5)
-        faint = (ratio > _WINDOW) | (ratio > 2) & (abs(rise) < _CLEAR_OF_NOISE * noise)
-        redo = redo & (faint & (radius < 0.1) | (_WINDOW * ratio < 1))
-        redo = redo & each.negate((rise == before) & finite & (ratio < 1))
+        redo = redo & ((ratio > _WINDOW) & (radius < 0.1) | (_WINDOW * ratio < 1))
         if not (passes_left and each.any(redo)):
             break
         # The power lies between that for a kink and that for a parabola.
@@ -95,11 +93,9 @@ def _line(site: Site, sizes: Array) -> Line:
     return lambda t, wanted: site.value(direction * t, wanted)
 
 
-def noise_at(site: Site, sizes: Array, smooth: Each, wanted: Each) -> Each:
-    rounding = 4 * site.landscape.precision * abs(site.f)
-    return measure_noise(
-        site.op, _line(site, sizes), rounding, site.accuracy.span + abs(site.f), smooth, wanted
-    )
+def noise_at(site: Site, sizes: Array, wanted: Each) -> Each:
+    rounding, scale = 4 * site.landscape.precision * abs(site.f), site.accuracy.span + abs(site.f)
+    return measure_noise(site.op, _line(site, sizes), rounding, scale, False, wanted)
 
 
 def has_pole(site: Site, sizes: Array, wanted: Each) -> Each:

@@ -33,8 +33,6 @@ _FLATTEST_FOR_DIFFERENCES = 1e-5
 class Exploration:
     passed: Each
     """Whether the upper bound is negligible."""
-    undetermined: Each
-    """Whether it is only so as f seems to vanish, while some direction is too flat to tell."""
     rough: Each
     """Whether a probe found f unlike a quadratic."""
     step: Array
@@ -71,7 +69,7 @@ def explore(
         rough = wanted & each.negate(regular)
         del s, y
     if bound.diagonal is None:
-        return Exploration(passed, passed & False, rough, step, gain, left, UNSET)
+        return Exploration(passed, rough, step, gain, left, UNSET)
     site.narrow_span(bound.diagonal, g)
     accuracy = site.accuracy
     if (free := site.free(g, bound.diagonal)) is not None:
@@ -128,12 +126,7 @@ def explore(
         gain = gain - t * (slope + 0.5 * t * each.maximum(sy, 0.0))
         r = r + y * t if free is None else op.keep(r + y * t, free)
         del s, y
-    undetermined = passed & (gain + left > accuracy.tolerance(SLACK))
-    if each.any(undetermined):
-        undetermined = undetermined & each.negate(_is_determined(site, bound, free))
-    return Exploration(
-        passed, undetermined, rough, step, gain, gain + left, bound.diagonal, concave
-    )
+    return Exploration(passed, rough, step, gain, gain + left, bound.diagonal, concave)
 
 
 def _is_small(
@@ -184,16 +177,6 @@ def _up_to_bound(site: Site, step: Array, move: Array, free: Array) -> tuple[Arr
     room = room_along(op, here, move, landscape.lower, landscape.upper)
     beyond = here + move * (1.001 * room + 1e-3)
     return free & ~((site.inside(beyond) != beyond) & (room < 1)), op.each.minimum(room, 1.0)
-
-
-def _is_determined(site: Site, bound: SecantBound | DiagonalBound, free: Array | None) -> Each:
-    """Tries the flattest direction, which one step of inverse iteration finds."""
-    op, roots = site.op, site.op.sqrt(bound.diagonal)
-    pull = roots * scattered(op) if free is None else op.keep(roots * scattered(op), free)
-    z = bound.solve(pull, free, bound.diagonal + 1.0)
-    return site.is_determined(
-        z * op.each.divide(1.0, abs(site.dot(pull, z)) ** 0.5), bound.diagonal
-    )
 
 
 def _first_offset(site: Site, free: Array | None) -> Array:

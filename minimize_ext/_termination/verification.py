@@ -30,8 +30,6 @@ _SETTLED = 1e-5
 _ROUGHLY_SETTLED = 1e-4
 # Noise that changes by less than this factor is as was thought.
 _NOISIER = 5.0
-# Noise alone can make a fitted quadratic promise this many times the noise.
-_FIT_ERROR = 16.0
 # A step keeps a fitted quadratic's promise if its gain is off by no more than this share.
 _AS_PROMISED = 0.05
 # A gain or a noise above this share of the scale of f is large.
@@ -40,8 +38,6 @@ _LARGE = 1e-3
 _UNREPEATABLE = 0.1
 # f jumps if the last digits of x change it by this share of its scale.
 _ABRUPT = 1e-6
-# A minimum that is this narrow beside x may be one of very many in a ripple.
-_NARROW_MINIMUM = 1e-8
 # Calls that any run can afford, however short it was.
 _AFFORDABLE_CALLS = 200
 
@@ -149,21 +145,13 @@ class Verification(Verdicts):
         polish = monitor.may_move and not monitor.knows_curvature
         found = explore(site, bound, self.open, polish)
         passed, rough = found.passed, rough | found.rough
-        undetermined = found.undetermined & each.negate(monitor.stalled)
-        if polish:
-            if found.step is not None:
-                self._last_step = found.step
-                self._polished = passed & (site.largest(found.step) > 0)
-            passed = passed & each.negate(undetermined)
-        else:
-            self.decide(undetermined, Verdict.UNFINISHED)
-        unsure = rough
-        if found.curvature is not None:
-            narrow = SLACK * site.energy() < _NARROW_MINIMUM**2 * site.extent(found.curvature)
-            unsure = rough | narrow
-            if site.landscape.differences is not None:  # whose error goes by the noise
-                found.rough = found.rough | self._may_be_noisier(found.curvature, SLACK)
-                unsure = unsure | found.rough
+        if polish and found.step is not None:
+            self._last_step = found.step
+            self._polished = passed & (site.largest(found.step) > 0)
+        if found.curvature is not None and site.landscape.differences is not None:
+            # The error of differences goes by the noise.
+            found.rough = found.rough | self._may_be_noisier(found.curvature, SLACK)
+        unsure = rough | found.rough
         self.decide(passed & (site.vanishing | each.negate(unsure)), Verdict.CONVERGED)
         if site.landscape.exact and each.any(
             still := self.open & passed & (found.bound == 0) & (monitor.steps == 0)
@@ -223,10 +211,6 @@ class Verification(Verdicts):
         self._ask_samples(sizes, shape, kinked)
         if landscape.exact and self.any_open():
             self._check_gradient(sizes, shape)
-        # Steps that seemed rough on a smooth f were cut short, and its differences are too coarse.
-        early = self.open & smooth & monitor.is_early(site.accuracy.tolerance(SURE))
-        self.decide(landscape.refine(early), Verdict.REMEASURED)
-        self.decide(early, Verdict.UNFINISHED)
         self.decide(shown.passed & smooth, Verdict.CONVERGED)
         coarse = shown.coarse | monitor.stalled | (n > COUPLED_UP_TO)
         self.decide(landscape.refine(self.open & coarse), Verdict.REMEASURED)
@@ -259,11 +243,8 @@ class Verification(Verdicts):
             lost = abrupt & (abs(shape.rise) > abs(site.f)) & extremes.is_far_out(site)
             self.decide(lost, Verdict.UNBOUNDED)
         self.decide(shape.walled, Verdict.STALLED)
-        rippled = shape.smooth & (shape.radius < _NARROW_MINIMUM) & each.negate(site.vanishing)
         stale = site.landscape.scales.is_noise_stale(site.f)
-        # Scatter is no noise if the last digits of x make a jump that dwarfs it.
-        least = each.where(abrupt, abs(shape.rise) / CLEAR, 0.0)
-        self._measure_noise(sizes, uneven | rippled | shown.irregular | stale, rippled, least)
+        self._measure_noise(sizes, uneven | shown.irregular | stale)
         return uneven & gentle & (shape.rise >= -site.accuracy.noise)
 
     def _may_be_noisier(self, curvature: Array, factor: float) -> Each:
@@ -273,12 +254,11 @@ class Verification(Verdicts):
         unmeasured = (site.landscape.scales.noise == 0) & each.negate(site.vanishing)
         return unmeasured & (rounding > factor * site.accuracy.noise)
 
-    def _measure_noise(self, sizes: Array, wanted: Each, rippled: Each, least: Each) -> None:
+    def _measure_noise(self, sizes: Array, wanted: Each) -> None:
         site, each, scales = self.site, self.each, self.site.landscape.scales
         if not each.any(wanted := wanted & self.open):
             return
-        noise = noise_at(site, sizes, rippled, wanted)
-        noise, assumed = each.where(noise < least, 0.0, noise), site.accuracy.noise / DEVIATIONS
+        noise, assumed = noise_at(site, sizes, wanted), site.accuracy.noise / DEVIATIONS
         changed = (noise > _NOISIER * assumed) | (_NOISIER * noise < scales.noise)
         scales.note_noise(each.where(changed, noise, scales.noise), site.f, wanted)
         if each.any(changed := wanted & changed):
@@ -297,9 +277,7 @@ class Verification(Verdicts):
     def _check_gradient(self, sizes: Array, shape: Smoothness) -> None:
         site, shown = self.site, self.shown
         hidden = gradient_error(site, sizes, shape.radius, self.open)
-        # Next to zero, terms such as 1 - cos(x) drop out of f but not out of its gradient.
-        visible = abs(site.f) >= site.landscape.precision * site.accuracy.span
-        self.decide((hidden > site.accuracy.tolerance(CLEAR)) & visible, Verdict.BAD_GRADIENT)
+        self.decide(hidden > site.accuracy.tolerance(CLEAR), Verdict.BAD_GRADIENT)
         sound = hidden <= site.accuracy.tolerance(SLACK)
         shown.passed, shown.nearly = shown.passed & sound, shown.nearly & sound
 
@@ -313,7 +291,7 @@ class Verification(Verdicts):
         self.decide(model.flat & loud, Verdict.NOISY)
         unchecked = smooth & each.negate(shown.irregular)
         unchecked = unchecked & self._may_be_noisier(model.curvature, _NOISIER)
-        self._measure_noise(sizes, unchecked, smooth & False, 0.0)
+        self._measure_noise(sizes, unchecked)
         promising = model.concave | each.negate(accuracy.is_negligible(model.gain, stride))
         promise = each.where(model.whole, model.gain, inf)  # along a bound, more may follow
         t, gain = site.search(model.step, model.slope, promise, self.open & promising)
@@ -325,19 +303,14 @@ class Verification(Verdicts):
         if site.g is None:
             smooth, shown.winding = smooth & each.negate(model.cramped), model.cramped
         slight = accuracy.is_negligible(model.gain, stride, SLACK)
-        sure = smooth & (slight | (model.gain <= _FIT_ERROR * accuracy.noise))
         # Under noise the offsets are long, and a valley's curve makes for promises of its own.
         blurred = model.gain <= each.minimum(accuracy.noise / _LARGE, _AS_PROMISED * accuracy.span)
-        sure = sure | (smooth & blurred)
+        sure = smooth & (slight | blurred)
         far_off = each.negate(accuracy.is_negligible(model.gain, stride, CLEAR))
         shown.winding = shown.winding | (far_off & each.negate(sure))
         if site.g is None and site.op.n <= COUPLED_UP_TO:
             last = smooth & (t == 1) & self._is_last_step(model, gain, stride)
             self.follow(step, gain, last | (negligible & sure), Verdict.CONVERGED)
-        # A lead costs a search what it has learnt, so it must beat the search's own steps.
-        self.decide(
-            each.negate(negligible) & self.monitor.is_gaining(SURE * gain), Verdict.UNFINISHED
-        )
         self.follow(step, gain, each.negate(negligible))
         if site.g is None and site.op.n > COUPLED_UP_TO:  # the fit has left out the valleys
             self.decide(sure, Verdict.UNPROVEN)
@@ -351,7 +324,6 @@ class Verification(Verdicts):
         allowed = accuracy.tolerance(SLACK) + each.where(site.vanishing, gain / SLACK, 0.0)
         last = model.whole & (error <= _AS_PROMISED * gain) & (left <= allowed)
         last = last & accuracy.is_negligible(gain, stride, 10 * CLEAR)
-        last = last & (SLACK * gain < self.monitor.lead_gain)  # in a valley, gains stay alike
         if each.any(site.vanishing):
             for direction in model.directions:
                 determined = site.is_determined(direction, model.curvature)
@@ -359,16 +331,12 @@ class Verification(Verdicts):
         return last
 
     def _doubt_loud_noise(self) -> None:
-        """Gradients show nothing if noise hides all of the fall, nor values if x has run away."""
+        """Gradients show nothing if noise hides all of the fall, or if they are random too."""
         site, each = self.site, self.each
         loud = site.landscape.scales.noise > _LARGE * abs(site.f)
-        if not each.any(loud := loud & self.gave(Verdict.CONVERGED)):
+        if site.g is None or not each.any(loud := loud & self.gave(Verdict.CONVERGED)):
             return
-        self.overrule(loud & extremes.is_far_out(site), Verdict.UNBOUNDED)
-        if site.g is not None:
-            self.overrule(
-                loud & (site.accuracy.noise > self.monitor.start_f - site.f), Verdict.NOISY
-            )
+        self.overrule(loud & (site.accuracy.noise > self.monitor.start_f - site.f), Verdict.NOISY)
         if site.landscape.exact:
             change = site.largest(site.landscape.value_and_gradient(site.x, loud)[1] - site.g)
             self.overrule(loud & (change > _UNREPEATABLE * site.largest(site.g)), Verdict.NOISY)

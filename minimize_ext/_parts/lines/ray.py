@@ -164,8 +164,6 @@ class Ray:
         if lower is not None and (not straight or slope < c2 * slope0):
             g, before, after, slope = self.read_bent_slopes(g, d, trial, x, g0, lower, self.upper)
             f, before, after, slope = self.floats(f, before, after, slope)
-            if not after < 0:  # a search that turns back follows the variables off their bounds
-                slope = after / t
         if f < objective.best_f:
             objective.remember(trial, f, g)
         self._last = Point(trial, f, g, t, before, after, True)

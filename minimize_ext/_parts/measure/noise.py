@@ -91,8 +91,4 @@ def measure_noise(
         alike = alike & each.negate(kinked & again)  # two kinks may scatter alike by chance
         scatter = each.where(alike, (scatter + wider) / 2, each.where(unsure, wider, scatter))
         noisy, unsure = noisy | alike, unsure & rippled & each.negate(alike)
-    # So much scatter may be a real feature that is narrow beside x, as a peak at a date is.
-    if each.any(unsure := noisy & each.negate(stepped) & (scatter > 1e-3 * scale)):
-        closer, coarse, *_ = scatter_along(op, line, each.filled(rounding, op.eps**0.8), unsure)
-        noisy = noisy & (each.negate(unsure) | coarse | (_ALIKE * closer > scatter))
     return each.where(noisy, scatter, 0.0)
