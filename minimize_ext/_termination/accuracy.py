@@ -16,6 +16,8 @@ SLACK = 100.0
 SURE = 10.0
 # A gain of this many tolerances is beyond any doubt, whatever the errors of a model.
 CLEAR = 1e5
+# A gain or a noise above this share of the scale of f is large.
+LARGE = 1e-3
 
 
 @dataclass(slots=True)

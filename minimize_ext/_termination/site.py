@@ -108,6 +108,12 @@ class Site:
             return accuracy.noise
         return self.op.each.maximum(accuracy.tolerance(SLACK / 10), 10 * accuracy.noise)
 
+    def may_be_noisier(self, curvature: Array, factor: float) -> Each:
+        """Whether terms cancel whose rounding may be `factor` times the noise that is assumed."""
+        rounding = self.landscape.precision * (abs(self.f) * self.extent(curvature)) ** 0.5
+        unmeasured = (self.landscape.scales.noise == 0) & self.op.each.negate(self.vanishing)
+        return unmeasured & (rounding > factor * self.accuracy.noise)
+
     def inside(self, x: Array) -> Array:
         return project(self.op, x, self.landscape.lower, self.landscape.upper)
 

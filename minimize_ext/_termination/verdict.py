@@ -1,5 +1,6 @@
 """What a verification can find, and its record of what it has decided so far."""
 
+from dataclasses import dataclass
 from enum import IntEnum
 from math import inf
 
@@ -55,6 +56,26 @@ FAILURES = {
 """The cause of each, and its message if that is not the cause's own."""
 
 
+@dataclass(slots=True)
+class Evidence:
+    """What the derivatives have shown, for the problems that they left open."""
+
+    passed: Each
+    """They show a minimum, if f is smooth."""
+    nearly: Each
+    """They leave too little to call the run a failure."""
+    bounded: Each
+    """What they leave is at least not large."""
+    promised: Each
+    """They are exact, and promise a gain that was not found."""
+    winding: Each
+    """A valley may hide a gain that no straight step finds, as it curves or runs along a bound."""
+    irregular: Each
+    """A probe found f unlike a quadratic."""
+    coarse: Each
+    """They are differences that cannot resolve the valley."""
+
+
 class Verdicts:
     """A verdict for each problem. The first that a problem gets stands, unless it is overruled."""
 
@@ -63,6 +84,8 @@ class Verdicts:
         self.verdict = self.each.filled(site.f, 0.0)
         self.lead = Lead(site.x, site.f)
         """Where a run goes on from. A converged one may have a lower point here too."""
+        no = wanted & False
+        self.shown = Evidence(no, no, no, no, no, no, no)
 
     def any_open(self) -> bool:
         return self.each.any(self.open)
