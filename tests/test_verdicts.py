@@ -472,3 +472,53 @@ def test_an_answer_with_zeros_beside_exact_entries_in_float32(method, seed):
     x0 = np.float32(np.arange(8) % 2)
     result = method(lambda x: (((x - answer) ** 2).sum(), 2 * (x - answer)), x0, jac=True)
     assert result.success and abs(result.x - answer).max() < 1e-3
+
+
+@quasi_newton
+def test_long_steps_onto_the_floor_of_a_curved_valley_are_no_evidence(method):
+    """Under a large constant, |f| does not show that they were long."""
+    for constant, x0 in [(8e6, [41.3, 80.8]), (3e7, [300.3, 641.5]), (2e8, [96.6, 536.7])]:
+        fun = lambda x, constant=constant: constant + scipy.optimize.rosen(x)  # noqa: E731
+        assert_reaches(method(fun, x0, jac=scipy.optimize.rosen_der), constant, 1e-3)
+
+
+@quasi_newton
+def test_a_rate_whose_slope_has_underflowed_is_brought_back(method):
+    t = np.linspace(0.5, 10, 20)
+
+    def fun(p):
+        decay = np.exp(-p[1] * t)
+        r = p[0] * (1 - decay) - 200 * (1 - np.exp(-t / 2))
+        return r @ r, 2 * np.array([1 - decay, p[0] * t * decay]) @ r
+
+    assert_reaches(method(fun, [100, 3000], jac=True), 0, 1e-6)
+
+
+@quasi_newton
+def test_a_maximum_at_the_origin_does_not_hold_a_run_from_afar(method):
+    result = method(lambda x: ((x @ x - 1) ** 2, 4 * (x @ x - 1) * x), [3e7, -1e7], jac=True)
+    assert_reaches(result, 0, 1e-10)
+
+
+@each_method(lambda spec: spec.name in ("newton", "adam", "lbfgsb"))
+def test_a_minimum_on_the_edge_of_the_domain_is_a_success(method):
+    def fun(x):
+        return 1 + (x - 1) ** 2 @ [1, 3] + (x[0] - 1) ** 4 if x[0] >= 1 else np.nan
+
+    for x0 in np.random.default_rng(0).uniform(2, 4, (6, 2)):
+        assert_reaches(method(fun, x0), 1, 1e-6)
+
+
+def test_nothing_but_noise_is_no_success_in_a_batch():
+    def fun(x):
+        return 1 + np.sin(x @ [1.3e17, 2.9e17])
+
+    result = minimize_batch(fun, np.random.default_rng(0).normal(size=(8, 2)), method="nelder_mead")
+    assert result.success.sum() <= 2
+
+
+@pytest.mark.parametrize("step", [1e-2, 1e-4])
+def test_a_given_step_of_central_differences_ends_a_run_within_what_it_hides(step):
+    fun, _, least = poisson(GRID + 2)
+    result = lbfgsb(fun, [0.5, 0.5], jac="3-point", finite_diff_rel_step=step)
+    assert_reaches(result, least, 100 * step**2)

@@ -25,6 +25,9 @@ _UNEVEN = 100.0
 # A step counts as local if its s'y is within these multiples of |f|, of an |f| that vanishes, and
 # of how much f varies over the size of x.
 _LOCAL_TO_F, _LOCAL_TO_ZERO, _LOCAL_TO_X = 10.0, 1e5, 0.25
+# A run whose fall is this many times that variation came from afar. It may have landed on the
+# floor of a curved valley in a few long steps, whose turns would pass for curvature along it.
+_FROM_AFAR = 3.0
 
 Pair = tuple[Operand, Operand, Array, Array, float]
 """A step as x and g before it, x and g after it, and s'y."""
@@ -66,11 +69,13 @@ class SecantBound:
         rows = op.stack(list(after)) - op.stack(list(before))
         weights = [1 / (sy + damping) for sy in products]
         parts = op.to_host(op.matmul(rows * rows, site.x * site.x)).tolist()
-        factor = _LOCAL_TO_X * site.unseen_variables()
-        kept = sorted(range(len(pairs)), key=products.__getitem__)
-        while kept and products[kept[-1]] > factor * sum(parts[k] * weights[k] for k in kept):
+        kept, unseen = sorted(range(len(pairs)), key=products.__getitem__), site.unseen_variables()
+        while kept:
+            extent = unseen * sum(parts[k] * weights[k] for k in kept)
+            if not products[kept[-1]] > _LOCAL_TO_X * extent:
+                break
             weights[kept.pop()] = 0.0
-        if kept:
+        if kept and not _FROM_AFAR * extent < site.accuracy.span:
             self.matrix = op.matmul(rows.T * op.asarray(weights), rows)
             self.diagonal = op.diagonal(self.matrix)
             recent = [] if self.spanned else sorted(kept)[-_STEPS_TESTED:]
