@@ -90,6 +90,11 @@ class Site:
         if not self.op.each.any(extent < span):
             return
         extent = extent + self.largest(slopes * self.x)
+        # Variables that are exactly at their answer show no curvature, and the rest may tend to 0.
+        exact = self.largest(self.op.keep(self.x, (curvature == 0) & (slopes == 0)))
+        extent = extent + self.op.each.where(
+            self.vanishing, self.largest(curvature) * (_ZERO * exact) ** 2, 0.0
+        )
         sized = self.size() == self.largest_variable()
         if self.op.each.any(narrower := sized & (extent > 0) & (extent < span)):
             self.accuracy = replace(self.accuracy, span=self.op.each.where(narrower, extent, span))
