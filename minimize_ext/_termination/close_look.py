@@ -43,6 +43,10 @@ def look_closely(found: Verdicts, monitor: Monitor) -> Each:
     _ask_samples(found, sizes, shape, kinked)
     if landscape.exact and found.any_open():
         _check_gradient(found, sizes, shape)
+    # Steps that seemed rough on a smooth f were cut short, and its differences are too coarse.
+    early = found.open & smooth & monitor.is_early(site.accuracy.tolerance(SURE))
+    found.decide(landscape.refine(early), Verdict.REMEASURED)
+    found.decide(early, Verdict.UNFINISHED)
     found.decide(shown.passed & smooth, Verdict.CONVERGED)
     coarse = shown.coarse | monitor.stalled | (n > COUPLED_UP_TO)
     found.decide(landscape.refine(found.open & coarse), Verdict.REMEASURED)

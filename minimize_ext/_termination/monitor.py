@@ -23,7 +23,8 @@ _MOST_IDLE_STEPS = 20
 # The steps that a well-conditioned problem takes. A run's length goes as the root of the condition.
 _SHORT_RUN = 30.0
 _FLATTEST_UNMODELLED = 1e-4
-# Each false alarm divides the gain that raises the next by this, down to this share.
+# Each false alarm divides the gain that raises the next by this, down to this share. A run that is
+# asked again and again in a curved valley would sooner or later pass by chance.
 _BACK_OFF, _LEAST_SLACK = 30.0, 1e-6
 # The most steps that false alarms put off the next verification, and that lie between checkups.
 _LONGEST_WAIT, _LONGEST_GAP = 16.0, 2500.0
@@ -109,6 +110,10 @@ class Monitor(Stateful):
     def affordable(self) -> Each:
         """So many more gradients would add little to the run."""
         return self.steps / 2
+
+    def is_early(self, negligible: Each) -> Each:
+        """Whether a solver that knows the curvature still expects a gain that matters."""
+        return self.op.each.negate(self.stalled) & (self.left > negligible) & self.modelled
 
     def accuracy(self, f: Each, noise: Each, least: Each = 0.0) -> Accuracy:
         each = self.op.each

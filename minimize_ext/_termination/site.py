@@ -114,7 +114,10 @@ class Site:
         return self.op.each.maximum(accuracy.tolerance(SLACK / 10), 10 * accuracy.noise)
 
     def may_be_noisier(self, curvature: Array, factor: float) -> Each:
-        """Whether terms cancel whose rounding may be `factor` times the noise that is assumed."""
+        """Whether terms cancel whose rounding may be `factor` times the noise that is assumed.
+
+        Regressions on raw columns, such as a year and its square, end too early without this.
+        """
         rounding = self.landscape.precision * (abs(self.f) * self.extent(curvature)) ** 0.5
         unmeasured = (self.landscape.scales.noise == 0) & self.op.each.negate(self.vanishing)
         return unmeasured & (rounding > factor * self.accuracy.noise)
