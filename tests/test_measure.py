@@ -16,7 +16,7 @@ def noise_of(fun):
     """The noise in a function of one variable at 1, where it is of order one."""
     f = fun(1.0)
     space = space_of(np.ones(1))
-    return measure_noise(space, lambda t, _: fun(1 + t) - f, 4 * EPS * abs(f), abs(f), False, True)
+    return measure_noise(space, lambda t, _: fun(1 + t) - f, 4 * EPS * abs(f), abs(f), True)
 
 
 def assert_within_a_factor_of_three(found, deviation):

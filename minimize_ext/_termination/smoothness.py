@@ -95,7 +95,7 @@ def _line(site: Site, sizes: Array) -> Line:
 
 def noise_at(site: Site, sizes: Array, wanted: Each) -> Each:
     rounding, scale = 4 * site.landscape.precision * abs(site.f), site.accuracy.span + abs(site.f)
-    return measure_noise(site.op, _line(site, sizes), rounding, scale, False, wanted)
+    return measure_noise(site.op, _line(site, sizes), rounding, scale, wanted)
 
 
 def has_pole(site: Site, sizes: Array, wanted: Each) -> Each:

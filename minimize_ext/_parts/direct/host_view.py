@@ -57,7 +57,7 @@ class HostView:
         def line(t: float, wanted: bool) -> float:
             return objective.value(self.space.asarray(self.whole(point + t * direction))) - f
 
-        return measure_noise(op, line, 4 * objective.precision * abs(f), abs(f), False, True)
+        return measure_noise(op, line, 4 * objective.precision * abs(f), abs(f), True)
 
     def scatter_at(self, x: Array, f: float, negligible: float = 0.0) -> float:
         """The deviation of calls at `x`; zero if one gives `f` again, to the known noise."""

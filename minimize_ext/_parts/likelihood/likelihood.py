@@ -145,7 +145,7 @@ class Likelihood:
             return self.at(x + t * direction).rise
 
         scale = self.weight * self._magnitude
-        noise = measure_noise(self.host, line, _NOISIER * assumed, scale, False, True)
+        noise = measure_noise(self.host, line, _NOISIER * assumed, scale, True)
         if noise:
             scales.note_noise(noise / self.weight, self.f, True)
             scales.widen(self._x, sizes, True)

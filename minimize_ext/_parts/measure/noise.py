@@ -22,7 +22,7 @@ _STATIONS = [1.0, 1.618, 3.142, 3.606, 5.196, 5.916, 7.389, 8.0]
 _DEGREE = 3
 # Scatter that changes this little with the spacing is noise. That of a kink grows in proportion.
 _ALIKE, _WIDER = 12.0, 100.0
-_MOST_WIDENINGS, _RIPPLE_LOOKS = 8, 2
+_MOST_WIDENINGS = 8
 
 
 class Scatter(NamedTuple):
@@ -59,13 +59,8 @@ def scatter_along(op: Space, line: Line, spacing: Each, wanted: Each) -> Scatter
     return Scatter(scatter, ties > 3, wavy, each.negate(wavy) & (100 * scatter > bend))
 
 
-def measure_noise(
-    op: Space, line: Line, rounding: Each, scale: Each, rippled: Each, wanted: Each
-) -> Each:
-    """The noise, or zero where it does not exceed `rounding`. `scale` is the size of f.
-
-    A function that may be `rippled`, being smooth at close range, is looked at from further off.
-    """
+def measure_noise(op: Space, line: Line, rounding: Each, scale: Each, wanted: Each) -> Each:
+    """The noise, or zero where it does not exceed `rounding`. `scale` is the size of f."""
     each = op.each
     spacing = each.filled(rounding, op.eps ** (1 / 3) / 16)
     scatter, coarse, _, kinked = scatter_along(op, line, spacing, wanted)
@@ -79,16 +74,10 @@ def measure_noise(
         wider = each.where(wavy | (wider <= 1e-3 * scale), wider, 0.0)
         scatter, coarse = each.where(coarse, wider, scatter), coarse & still
     noisy = wanted & (scatter > rounding)
-    unsure = (noisy | (wanted & rippled)) & each.negate(stepped)
-    noisy = noisy & stepped
-    for _ in range(_RIPPLE_LOOKS):
-        if not each.any(unsure):
-            break
-        spacing = spacing * _WIDER
-        wider, _, wavy, again = scatter_along(op, line, spacing, unsure)
-        alike = unsure & (scatter > rounding) & (wider < _ALIKE * scatter)
-        alike = alike & (scatter < _ALIKE**2 * wider) & (wavy | each.negate(rippled))
+    if each.any(unsure := noisy & each.negate(stepped)):
+        wider, _, _, again = scatter_along(op, line, spacing * _WIDER, unsure)
+        alike = unsure & (wider < _ALIKE * scatter) & (scatter < _ALIKE**2 * wider)
         alike = alike & each.negate(kinked & again)  # two kinks may scatter alike by chance
-        scatter = each.where(alike, (scatter + wider) / 2, each.where(unsure, wider, scatter))
-        noisy, unsure = noisy | alike, unsure & rippled & each.negate(alike)
+        scatter = each.where(alike, (scatter + wider) / 2, scatter)
+        noisy = (noisy & stepped) | alike
     return each.where(noisy, scatter, 0.0)

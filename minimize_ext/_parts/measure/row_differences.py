@@ -77,5 +77,5 @@ class RowDifferences(Differences):
             return float(((rows(x + min(t, 1.0) * direction) - here) / self.units).sum())
 
         rounding = 4 * precision * len(self.units)
-        scales.note_noise(measure_noise(op, total, rounding, 1.0, False, True), 1.0, True)
+        scales.note_noise(measure_noise(op, total, rounding, 1.0, True), 1.0, True)
         return refined or scales.noise > 0
