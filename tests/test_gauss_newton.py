@@ -456,3 +456,21 @@ def test_differences_resolve_a_narrow_peak_at_a_date(date):
     result = gauss_newton(lambda b: peak(b) - y, [1, date + 1, 1.5])
     assert result.success, result.message
     assert_allclose(result.x - [0, date, 0], [2, 0, 1], atol=1e-3)
+
+
+@pytest.mark.parametrize("date", [1.7e9, 1e11])
+def test_a_narrow_peak_at_a_date_fits_like_one_at_zero(date):
+    t = np.linspace(-5, 5, 41)
+    y = 2 * np.exp(-((t - 0.3) ** 2) / 2) + np.random.default_rng(0).normal(0, 0.01, t.size)
+    plain, dated = (
+        gauss_newton(
+            lambda p, t: p[0] * np.exp(-(((t - p[1]) / p[2]) ** 2) / 2) - y,
+            [1, origin, 1.5],
+            args=(t + origin,),
+        )
+        for origin in (0, date)
+    )
+    assert dated.success, dated.message
+    assert dated.nfev < 2 * plain.nfev
+    errors = np.diag(plain.covariance) ** 0.5
+    assert (abs(dated.x - [0, date, 0] - plain.x) < 0.02 * errors).all()

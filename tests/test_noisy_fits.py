@@ -6,7 +6,7 @@ from backends import host, like, namespace
 from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks.noisy_fits import compare, models
-from minimize_ext import gauss_newton
+from minimize_ext import bfgs, gauss_newton
 
 T = np.linspace(0, 10, 40)
 DATA = 3 * np.exp(-0.7 * T) + 1 + np.random.default_rng(0).normal(0, 0.05, T.size)
@@ -135,3 +135,17 @@ def test_a_limit_that_cuts_the_check_of_the_slopes_short_leaves_no_covariance():
     assert whole.covariance is not None
     assert cut.success
     assert cut.covariance is None
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("method", "level"), [(gauss_newton, 0.02), (bfgs, 0.002)])
+def test_noise_in_proportion_to_the_residuals_is_measured_again(method, level, seed):
+    rng = np.random.default_rng(seed)
+
+    def residuals(p):
+        return (smooth(p) - smooth(EXACT.x)) * (1 + level * rng.normal(size=T.size))
+
+    fun = residuals if method is gauss_newton else lambda p: np.sum(residuals(p) ** 2) / 2
+    fit = method(fun, [2, 0.3, 0.5])
+    assert fit.success, fit.message
+    assert_allclose(fit.x, EXACT.x, rtol=1e-3)

@@ -86,12 +86,11 @@ def _diagnose(found: Verdicts, sizes: Array, shape: Smoothness) -> Each:
         lost = abrupt & (abs(shape.rise) > abs(site.f)) & extremes.is_far_out(site)
         found.decide(lost, Verdict.UNBOUNDED)
     found.decide(shape.walled, Verdict.STALLED)
-    stale = site.landscape.scales.is_noise_stale(site.f)
-    _measure_noise(found, sizes, uneven | shown.irregular | stale)
+    revise_noise(found, sizes, uneven | shown.irregular)
     return uneven & gentle & (shape.rise >= -site.accuracy.noise)
 
 
-def _measure_noise(found: Verdicts, sizes: Array, wanted: Each) -> None:
+def revise_noise(found: Verdicts, sizes: Array, wanted: Each) -> None:
     site, each, scales = found.site, found.each, found.site.landscape.scales
     if not each.any(wanted := wanted & found.open):
         return
@@ -131,7 +130,7 @@ def _ask_values(found: Verdicts, sizes: Array, smooth: Each) -> Each:
     found.decide(model.flat & loud, Verdict.NOISY)
     unchecked = smooth & each.negate(shown.irregular)
     unchecked = unchecked & site.may_be_noisier(model.curvature, _NOISIER)
-    _measure_noise(found, sizes, unchecked)
+    revise_noise(found, sizes, unchecked)
     promising = model.concave | each.negate(accuracy.is_negligible(model.gain, stride))
     promise = each.where(model.whole, model.gain, inf)  # along a bound, more may follow
     t, gain = site.search(model.step, model.slope, promise, found.open & promising)

@@ -13,7 +13,7 @@ from .._parts.report import Model
 from .._solvers.solver import NEWTON_SLACK
 from . import extremes
 from .accuracy import CLEAR, LARGE, SLACK
-from .close_look import look_closely
+from .close_look import look_closely, revise_noise
 from .curvature_bound import DiagonalBound, SecantBound
 from .monitor import Monitor
 from .quadratic import COUPLED_UP_TO
@@ -50,7 +50,9 @@ class Verification(Verdicts):
         extremes.accept_exact_zero(self)
         local = self.open
 
-        rough = monitor.rough | landscape.scales.is_noise_stale(site.f)
+        if monitor.may_move and each.any(stale := landscape.scales.is_noise_stale(site.f)):
+            revise_noise(self, site.sizes(), stale)  # all the tolerances below rest on it
+        rough = monitor.rough
         if site.g is not None and site.op.n <= COUPLED_UP_TO and site.op.any(site.g == 0):
             # A slope of zero may have underflowed, on a plateau.
             rough = rough | (site.largest(site.op.keep(site.x, site.g == 0)) > 0)

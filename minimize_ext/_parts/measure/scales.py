@@ -28,6 +28,8 @@ ROUNDINGS = 8
 DEVIATIONS = 4
 # A variable keeps the size of its own value while that is up to this many measured lengths.
 _SIZE_RANGE = 100.0
+# Under noise that range shrinks, lest a forward step outgrow this share of a measured length.
+_LONGEST_SHARE = 1e-2
 # A central step is up to this many forward ones. The second difference is then thousands of times
 # the noise, and the slope's error moves the minimum by a small fraction of what the noise hides.
 _CENTRAL_STEPS = 64.0
@@ -35,6 +37,8 @@ _CENTRAL_STEPS = 64.0
 _MOST_CHANGE, _MOST_PASSES = 1e3, 12
 # Near a least value of zero, f may be a difference of terms that are this share of its peak.
 _CANCELLATION = 1e-4
+# A step has leapt over a feature of a model if the values curve by this share of their peak.
+_LEAP = 0.3
 # A change of f is beyond doubt if it is this many times the noise.
 _FELT = 10.0
 # However small a noisy f is, its terms are taken to be this many times its noise.
@@ -158,8 +162,13 @@ class Scales(Stateful):
         self.noise_at = where(wanted, where(noise > 0, f, -inf), self.noise_at)
 
     def is_noise_stale(self, f: Each) -> Each:
-        """Whether f has fallen so far since the noise was measured that it may have too."""
-        return f < self.noise_at - 1e3 * self.noise
+        """Whether f has fallen so far since the noise was measured that it may have too.
+
+        That is by a thousand times the noise, or for one in proportion to f, by half of f.
+        """
+        each = self.space.each
+        half = each.maximum(abs(self.noise_at) / 2, _FELT * self.noise)
+        return f < self.noise_at - each.minimum(half, 1e3 * self.noise)
 
     def measure(
         self,
@@ -211,6 +220,9 @@ class Scales(Stateful):
                 room = self._up_to_edge(room or self._room(x), near, far)
             if adaptive:
                 taken, changes = abs(near.offsets), self.largest(near.changes)
+                if vector:  # as for a narrow peak at a date, whose value says nothing of its size
+                    leapt = second * taken * taken > _LEAP * self.peak + _FELT * self.noise
+                    sizes = op.where(leapt, op.minimum(sizes, taken), sizes)
                 forward, resolved = self._forward_step(
                     x, taken, changes, second, sizes, magnitude, precision, vector
                 )
@@ -229,8 +241,8 @@ class Scales(Stateful):
                 too_long = op.where(redo, 10.0, op.xp.zeros_like(x) + too_long)
         if adaptive:
             forward = op.minimum(forward, taken * (10 / spread))
-            self._revise(forward / share, resolved & (forward > 0), ~resolved & (taken > 0))
             self.share = each.where(wanted, share, self.share)
+            self._revise(forward / share, resolved & (forward > 0), ~resolved & (taken > 0))
         lever = near.offsets
         if room is not None:  # where f is not finite on either side, the slope is unknown, not zero
             lever = op.where((lever == 0) & self._movable(x, self._room(x)), nan, lever)
@@ -254,11 +266,12 @@ class Scales(Stateful):
 
     def _revise(self, lengths: Array, known: Array, idle: Array) -> None:
         """Adopt the `known` ones of `lengths`, over each of which f changes by about its size."""
-        op = self.space
+        op, each = self.space, self.space.each
         if op.any(idle):  # f has ceased to depend on these, so a size from elsewhere says nothing
             self.least = op.where(idle, op.minimum(self.least, 1.0), self.least)
         self.least = op.where(known, lengths, self.least)
-        self.most = op.where(known, lengths * _SIZE_RANGE, self.most)
+        leeway = each.maximum(each.divide(_LONGEST_SHARE, self.share), 1.0)
+        self.most = op.where(known, lengths * each.minimum(leeway, _SIZE_RANGE), self.most)
 
     def _forward_step(
         self,
@@ -278,9 +291,10 @@ class Scales(Stateful):
         """
         op, each = self.space, self.space.each
         slopes, rise = changes / taken, second * taken * taken
+        most = each.where(self.peak > 0, self.peak, inf)
         terms = (slopes + 2 * second * sizes) * sizes
         if not vector:
-            terms = op.minimum(terms, each.where(self.peak > 0, self.peak, inf))
+            terms = op.minimum(terms, most)
         scale = terms * _CANCELLATION + (magnitude + _NOISE_TERMS * self.noise)
         noise = op.maximum(scale * precision, self.noise)
         root = op.sqrt(noise)
@@ -292,7 +306,7 @@ class Scales(Stateful):
             straight = op.where(vanishing, op.maximum(straight, sizes * precision**0.5), straight)
         forward = op.minimum(op.where(second > 0, root / op.sqrt(2 * second), inf), straight)
         # Over a step that is far too long, the slope and so the noise seem huge too.
-        if op.any(wild := rise > each.where(self.peak > 0, self.peak + 1e4 * self.noise, inf)):
+        if op.any(wild := rise > most + 1e4 * self.noise):
             forward = op.where(wild, op.minimum(forward, taken * 1e-6), forward)
         return forward, changes + rise > 4 * noise
 
