@@ -14,7 +14,7 @@ from .._parts.arrays import Array, Scalar, Space
 from .._parts.arrays.linear import Linear, compile_linear
 from .._parts.box import limits_of, project
 from .._parts.hessians.curvature import SMALL, Curvature, Dense, Product, Sparse, require_dense
-from .._parts.likelihood.second_differences import hessian_from_values
+from .._parts.hessians.second_differences import hessian_from_values, kept_inside
 from .._parts.measure.differences import SCHEMES
 from .._parts.problem import Problem
 from .._parts.state import Stateful, stored
@@ -274,19 +274,14 @@ class HessianFromValues(CountedHessian):
         return as_matrix or problem.space.n <= _FROM_VALUES_UP_TO
 
     def at(self, x: Array, g: Array) -> Curvature:
-        space, objective, limits = self.space, self.objective, limits_of(self.box)
+        space, objective = self.space, self.objective
         scales, precision = objective.scales, objective.precision
         objective.reserve(1 + space.n * (space.n + 3) // 2)
         f: Any = objective.value(x)
         # A first difference steps by the square root of the noise, and a second by its cube root.
         steps = scales.forward_steps(x, precision) / max(scales.share, precision**0.5) ** (1 / 3)
         axes = scales.measure(objective.sweep, x, f, abs(f), precision, steps=steps)
-
-        def sweep(start: Array, moved: Array, wanted: Array | None) -> Array:
-            """An offset that was cut at a bound may pass it by a rounding."""
-            start, moved = project(space, start, *limits), project(space, moved, *limits)
-            return objective.sweep(start, moved, wanted)
-
+        sweep = kept_inside(space, self.box, objective.sweep)
         return Dense(space, hessian_from_values(space, sweep, x, f, axes))
 
 

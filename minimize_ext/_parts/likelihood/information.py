@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, NumPySpace
+from ..hessians.second_differences import hessian_from_values
 from ..measure.scales import Axes
 from .likelihood import Likelihood
 from .prober import ACCURACY, LONGEST_REACH, REACH, Check, Prober
-from .second_differences import hessian_from_values
 
 # Each round gains several digits in the flattest direction.
 _MOST_ROUNDS = 5

@@ -222,7 +222,7 @@ class Scales(Stateful):
                 taken, changes = abs(near.offsets), self.largest(near.changes)
                 if vector:  # as for a narrow peak at a date, whose value says nothing of its size
                     leapt = second * taken * taken > _LEAP * self.peak + _FELT * self.noise
-                    sizes = op.where(leapt, op.minimum(sizes, taken), sizes)
+                    sizes = op.where(leapt & (self.peak > 0), op.minimum(sizes, taken), sizes)
                 forward, resolved = self._forward_step(
                     x, taken, changes, second, sizes, magnitude, precision, vector
                 )

@@ -3,10 +3,10 @@
 from typing import Any
 
 from ..arrays import Array
-from ..box import free_variables, limits_of, project, step_inside
+from ..box import free_variables, limits_of, step_inside
 from ..hessians.curvature import Dense
 from ..hessians.scaling import unit_scales
-from ..likelihood.second_differences import hessian_from_values
+from ..hessians.second_differences import hessian_from_values, kept_inside
 from ..problem import Problem
 
 # A step is this many times the geometric mean of the rounding and the length over which f doubles,
@@ -74,16 +74,9 @@ def _from_gradients(problem: Problem, x: Array, f: float, g: Array) -> Array:
 
 def _from_values(problem: Problem, x: Array, f: float) -> Array:
     """Central differences along the axes, and one more value for each pair of variables."""
-    space, objective, limits = problem.space, problem.objective, limits_of(problem.box)
+    space, objective = problem.space, problem.objective
     objective.reserve(space.n * (space.n + 3) // 2)
     level: Any = f
     measure = objective.scales.measure
     axes = measure(objective.sweep, x, level, abs(f), objective.precision, thorough=True)
-
-    def sweep(start: Array, moved: Array, wanted: Array | None) -> Array:
-        """An offset that was cut at a bound may pass it by a rounding."""
-        return objective.sweep(
-            project(space, start, *limits), project(space, moved, *limits), wanted
-        )
-
-    return hessian_from_values(space, sweep, x, f, axes)
+    return hessian_from_values(space, kept_inside(space, problem.box, objective.sweep), x, f, axes)

@@ -3,7 +3,17 @@
 from typing import Any
 
 from ..arrays import Array, Space
+from ..box import Box, project
 from ..measure.scales import Axes, Sweep
+
+
+def kept_inside(space: Space, box: Box | None, sweep: Sweep) -> Sweep:
+    """An offset that was cut at a bound may pass it by a rounding."""
+    if box is None:
+        return sweep
+    return lambda x, moved, wanted: sweep(
+        project(space, x, *box), project(space, moved, *box), wanted
+    )
 
 
 def hessian_from_values(space: Space, sweep: Sweep, x: Array, f: Any, axes: Axes) -> Array:
