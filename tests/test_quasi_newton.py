@@ -285,3 +285,17 @@ def test_a_large_problem_through_the_fused_kernels(backend, dtype, bounded):
     assert result.success, result.message
     assert result.x.dtype == x0.dtype
     assert_allclose(host(result.x), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("method", [bfgs, lbfgsb], ids=repr)
+def test_variables_that_creep_to_their_bounds_do_not_jam_a_run(method):
+    """x is split into its two signs, so the Hessian is singular until half of them are held."""
+
+    def fun(z):
+        x = z[:4] - z[4:]
+        return rosen(x) + 0.1 * z.sum(), 0.1 + np.r_[rosen_der(x), -rosen_der(x)]
+
+    for seed in (2, 3, 5, 6):
+        x0 = 2 * np.random.default_rng(seed).normal(size=4)
+        result = method(fun, np.r_[x0, -x0].clip(0), jac=True, bounds=(0, None), maxfev=400)
+        assert result.success, result.message

@@ -1,6 +1,7 @@
 """The iteration that BFGS, L-BFGS-B and CG share, over a model of the inverse Hessian."""
 
 from contextlib import suppress
+from dataclasses import replace
 from math import inf
 
 from .._parts.arrays import Array, Scalar
@@ -138,11 +139,23 @@ class QuasiNewton(Solver):
             stretch = stretch_of(drop, before, after) if resolved else 1.0
             if stretch > _BOLD and after < 0 and self.space.n <= _SIGNS_KEPT_UP_TO:
                 stretch = self._keeping_signs(point, -after / sy, stretch)
-            self.inverse.update(self.x, self.g, point, sy, stretch)
+            bounded_short = self.box is not None and point.length < 1.0
+            end = self._in_free_variables(point) if bounded_short else point
+            self.inverse.update(self.x, self.g, end, sy, stretch)
         elif point.length > 1.0:
             self.inverse.enlarge(point.length)
         self.last_gain = drop if resolved else inf
         self.x, self.f, self.g = point.x, point.f, point.g
+
+    def _in_free_variables(self, point: Point) -> Point:
+        """`point`, without the change in slope of variables that have fallen short of their bound.
+
+        A model that learnt from those would overshoot in the free ones. Every step would be cut,
+        and so they would never arrive.
+        """
+        x, g, inverse, limits = self.x, self.g, self.inverse, (self.lower, self.upper)
+        _, free, _ = self._split_variables(x, g, inverse.gamma, inverse.diagonal, *limits)
+        return replace(point, g=self.space.where(free, point.g, g))
 
     def _keeping_signs(self, point: Point, onward: float, stretch: float) -> float:
         """`stretch`, cut if only it would take a variable across zero, where domains tend to end.
