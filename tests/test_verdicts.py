@@ -522,3 +522,16 @@ def test_a_given_step_of_central_differences_ends_a_run_within_what_it_hides(ste
     fun, _, least = poisson(GRID + 2)
     result = lbfgsb(fun, [0.5, 0.5], jac="3-point", finite_diff_rel_step=step)
     assert_reaches(result, least, 100 * step**2)
+
+
+def test_revisions_of_the_noise_that_call_for_each_other_come_to_an_end():
+    t = np.linspace(0, 4, 32)
+
+    def fun(x):
+        with np.errstate(all="ignore"):
+            r = x[0] * np.exp(-(((t - x[1]) / x[2]) ** 2)) - 3 * np.exp(-(((t - 2) / 0.3) ** 2))
+            return r @ r
+
+    result = minimize_ext.bfgs(fun, [1, 5, 1], maxfev=10_000)
+    assert result.nfev < 5000
+    assert result.success == (result.fun < 1e-10)

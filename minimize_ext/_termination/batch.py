@@ -20,9 +20,6 @@ RUNNING, IN_DOUBT = 0, 1
 CODES = {cause: code for code, cause in enumerate(Cause, IN_DOUBT + 1)}
 # Beyond this many variables, a matrix for each problem would outweigh the solver's own state.
 _MATRIX_UP_TO = 32
-# So many verifications with no iteration between them are going round in circles, as when two
-# estimates of the noise each call for the other. No limit on iterations would end that.
-_MOST_IN_PLACE = 20
 
 
 class BatchMonitor(Monitor, PerProblem):
@@ -40,15 +37,13 @@ class BatchMonitor(Monitor, PerProblem):
 class BatchTermination(PerProblem):
     """A solver, and how each of its problems stands."""
 
-    per_problem = ("solver", "monitor", "standing", "nit", "verified_at", "in_place")
+    per_problem = ("solver", "monitor", "standing", "nit")
 
     def __init__(self, solver: BatchSolver, tolerances: Tolerances) -> None:
         self.solver, self.tolerances, self.op = solver, tolerances, solver.op
         self.monitor = BatchMonitor(solver, tolerances)
         self.nit = self.standing = self.op.counters(solver.objective.size)
         """`standing` is `RUNNING`, `IN_DOUBT` or one of `CODES`."""
-        self.verified_at = self.in_place = self.nit
-        """The iteration of the last verification, and how many that iteration has had."""
 
     @property
     def succeeded(self) -> Array:
@@ -115,7 +110,6 @@ class BatchTermination(PerProblem):
         monitor.go_on(solver.x, solver.f, f - solver.f, accuracy.span)
         self.stop(monitor.unbounded, Cause.UNBOUNDED)
         self._check_gradient()
-        self._stop_circling()
         resumed = (self.standing == IN_DOUBT) & ~monitor.doubtful
         self.standing = op.where(resumed, RUNNING, self.standing)
 
@@ -137,11 +131,6 @@ class BatchTermination(PerProblem):
         lead.overlooked = monitor.has_overlooked(f - lead.f)
         solver.follow(going, lead, derivatives)
         return going
-
-    def _stop_circling(self) -> None:
-        self.in_place = self.op.where(self.nit == self.verified_at, self.in_place + 1, 1)
-        self.verified_at = self.nit
-        self.stop(self.in_place >= _MOST_IN_PLACE, Cause.STALLED)
 
     def _is_finite(self, f: Array, g: Array) -> Array:
         return abs(f if g is None else f + self.op.max_abs(g)) < inf

@@ -30,6 +30,8 @@ _BACK_OFF, _LEAST_SLACK = 30.0, 1e-6
 _LONGEST_WAIT, _LONGEST_GAP = 16.0, 2500.0
 # A solver has overlooked a gain that is this many times what it thought was left.
 _OVERLOOKED = 1e4
+# So many revisions of the noise in a row, with no step between, each call for the next.
+_MOST_REVISIONS = 10
 # x is heading for the origin once it has shrunk to this share of its start.
 _NEAR_ORIGIN = 1e-2
 # The size of x is looked at after every so many steps, and whenever f is below this.
@@ -65,6 +67,9 @@ class Monitor(Stateful):
     checkup_f: Each = stored("checkup_f", inf)
     restart_f: Each = stored("restart_f", inf)
     futile: Each = stored("futile_restarts", 0.0)
+    revisions: Each = stored("revisions", 0.0)
+    revised_at: Each = stored("revised_at", 0.0)
+    """How many verifications in a row have only revised a measurement, all at this step."""
     origin_below: Each = stored("origin_below", 0.0)
     """The size of x below which the origin is worth a try."""
     doubtful: Each = stored("doubtful", False)
@@ -229,6 +234,13 @@ class Monitor(Stateful):
         self.stalled = self.shrunk = checkup & False
         self.gain = each.filled(f, 0.0)
         self.unbounded = is_unbounded(f, self.start_f, size, self.start_size, op.huge)
+
+    def is_circling(self, revised: Each) -> Each:
+        """Count a verification that has `revised` a measurement. No limit would end such a loop."""
+        where = self.op.each.where
+        before = where(self.steps == self.revised_at, self.revisions, 0.0)
+        self.revisions, self.revised_at = where(revised, before + 1, 0.0), self.steps
+        return self.revisions > _MOST_REVISIONS
 
     def has_arrived(self, f: Each, lower: Each) -> Each:
         """Whether a run that cannot get from `f` to a `lower` value misses nothing by that."""

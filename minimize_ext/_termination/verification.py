@@ -28,6 +28,8 @@ _SETTLED = 1e-5
 _ROUGHLY_SETTLED = 1e-4
 # A random gradient differs from itself by over this share.
 _UNREPEATABLE = 0.1
+# A measurement of the noise may be off by half, so a fall is sure only at this many times it.
+_CLEAR_FALL = 2.0
 
 
 class Verification(Verdicts):
@@ -92,6 +94,8 @@ class Verification(Verdicts):
             futile = monitor.futile_after(self.site.accuracy) >= monitor.restarts
             self.overrule(futile, Verdict.CONVERGED, Verdict.UNPROVEN)
         self.overrule(each.negate(monitor.stalled), Verdict.MISLED, Verdict.STALLED)
+        circling = monitor.is_circling(self.gave(Verdict.REMEASURED))
+        self.overrule(circling, Verdict.STALLED, Verdict.REMEASURED)
 
     def _ask_model(self, model: Model, rough: Each) -> None:
         """Go by Newton's step. Where that promises more, the method's own steps will get it."""
@@ -169,7 +173,9 @@ class Verification(Verdicts):
         loud = site.landscape.scales.noise > LARGE * abs(site.f)
         if site.g is None or not each.any(loud := loud & self.gave(Verdict.CONVERGED)):
             return
-        self.overrule(loud & (site.accuracy.noise > self.monitor.start_f - site.f), Verdict.NOISY)
+        f = site.landscape.value(site.x, loud)  # that of the site was the luckiest of many
+        fall = self.monitor.start_f - f
+        self.overrule(loud & (fall < _CLEAR_FALL * site.accuracy.noise), Verdict.NOISY)
         if site.landscape.exact:
             change = site.largest(site.landscape.value_and_gradient(site.x, loud)[1] - site.g)
             self.overrule(loud & (change > _UNREPEATABLE * site.largest(site.g)), Verdict.NOISY)
