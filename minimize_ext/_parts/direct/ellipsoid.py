@@ -16,6 +16,8 @@ _RESHAPING, _MOST_STRETCH = 0.2, 1.5
 _WIDEST, _DIGITS = 1e8, 10.0
 # x has settled once each variable ranges over no more than this share of its size.
 _SETTLED = 1e-5
+# A variable that is small only by chance has no size to go by.
+_FAR_LENGTHS = 1e1, 1e2, 1e3, 1e4, 1e5
 
 
 class Ellipsoid(Stateful):
@@ -63,9 +65,17 @@ class Ellipsoid(Stateful):
 
 
 def edges_for(
-    change: float, sample: Visits, centre: np.ndarray, levels: np.ndarray, edges: np.ndarray
+    change: float,
+    sample: Visits,
+    centre: np.ndarray,
+    levels: np.ndarray,
+    edges: np.ndarray,
+    far: bool = False,
 ) -> np.ndarray:
-    """`edges`, resized until f changes along each by `change` from its level at the `centre`."""
+    """`edges`, resized until f changes along each by `change` from its level at the `centre`.
+
+    A variable that shows nothing goes beyond a length of one only if it may go `far`.
+    """
     noise = np.append(change / CLEAR, 0 * levels[1:])
     sampler = Sampler(sample.if_finite, centre, levels, abs(levels), noise, *sample.view.bounds)
     if (stencil := sampler.along_axes(edges, 0.0, both_sides=True)) is None:
@@ -74,9 +84,21 @@ def edges_for(
     for i, offset in enumerate(stencil.points[1:] - centre):
         # Where f saturates, an edge that grew may have leapt far out onto the plateau.
         rise = stencil.values[i + 1, 0] - levels[0]
+        if far and (abs(stencil.values[i + 1] - levels) <= noise * CLEAR / 2).all():
+            lengths[i] = max(_first_felt(change, sample, centre, levels[0], i), lengths[i])
         while lengths[i] > 3 * edges[i] and rise > change:
             offset = offset / 3
             if not sample.visit(centre + offset)[0] - levels[0] > rise / 2:
                 break
             lengths[i] /= 3
     return np.minimum(lengths, stencil.widest)
+
+
+def _first_felt(change: float, sample: Visits, centre: np.ndarray, f: float, i: int) -> float:
+    """The shortest of `_FAR_LENGTHS` over which variable i changes f so much; zero if none does."""
+    for length in _FAR_LENGTHS:
+        point = centre.copy()
+        point[i] += length
+        if not abs(found := sample.visit(point)[0] - f) <= change:
+            return length if abs(found) < inf else 0.0
+    return 0.0

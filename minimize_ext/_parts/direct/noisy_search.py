@@ -145,7 +145,10 @@ class NoisySearch(Stateful):
 
     @property
     def is_resolved(self) -> bool:
-        return bool(self.highest - self.levels[0] > _RESOLVED * self.noise)
+        """A fit may put half of the noise down to its higher terms, so the measured one counts."""
+        f, measured = self.levels[0], self.measured
+        noise = max(self.noise, measured.deviation * measured.holds_at(f))
+        return bool(self.highest - f > _RESOLVED * noise)
 
     @property
     def is_exact(self) -> bool:
@@ -212,7 +215,7 @@ class NoisySearch(Stateful):
     def _widen(self) -> None:
         """Start again from a wider region, and far wider where a variable has shown nothing."""
         sample, spans = Visits(self.view), _WIDER * self.region.extents()
-        edges = edges_for(_RESOLVED * self.noise, sample, self.centre, self.levels, spans)
+        edges = edges_for(_RESOLVED * self.noise, sample, self.centre, self.levels, spans, far=True)
         stretch = np.where(edges > _BLIND * spans, edges / spans, 1.0)
         self._take_in(sample)
         self.region.adopt(self.region.frame * (_WIDER * stretch[:, None]), self.centre)
