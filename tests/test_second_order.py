@@ -550,3 +550,8 @@ def test_variables_of_very_different_sizes(method, form):
     )
     assert result.success, result.message
     assert_allclose(result.x, units, rtol=1e-5)
+
+
+def test_a_short_run_without_a_gradient_builds_no_matrix():
+    result = newton_cg(lambda x: np.sum(np.cosh(x - 1)), np.linspace(0, 2, 20))
+    assert result.success and result.nfev < 600

@@ -21,9 +21,10 @@ from .._parts.state import Stateful, stored
 from .._solvers.solver import Spec
 from .returns import as_real, as_vector
 
-# Without a gradient, a whole matrix costs as many calls as n / 2 products. Up to this many
-# variables, that is about what conjugate gradients take, and it copes better with bad units.
-_FROM_VALUES_UP_TO = 20
+# Without a gradient, a whole matrix costs as many calls as n / 2 products. Up to the first size,
+# conjugate gradients take about as many. Up to the second they do in a long run, so products get
+# one step for each variable beyond the first size.
+_ALWAYS_FROM_VALUES, _FROM_VALUES_UP_TO = 8, 20
 
 
 def make_hessian(
@@ -49,7 +50,7 @@ def make_hessian(
     if hess is None and hessp is not None:
         return GivenProducts(problem, hessp, as_matrix)
     if hess is None and HessianFromValues.suits(problem, as_matrix):
-        return HessianFromValues(problem)
+        return HessianFromValues(problem, as_matrix)
     return DifferencedHessian(problem, checks.choice("hess", hess, SCHEMES), as_matrix)
 
 
@@ -71,6 +72,9 @@ class CountedHessian(Stateful):
         return curvature
 
     def varied(self) -> "CountedHessian":
+        return self
+
+    def after(self, steps: int) -> "CountedHessian":
         return self
 
     def guarded(self, function: Callable[[Array], Any], source: str) -> Product:
@@ -265,6 +269,14 @@ class HessianFromValues(CountedHessian):
     """
 
     chosen = False
+
+    def __init__(self, problem: Problem, as_matrix: bool) -> None:
+        super().__init__(problem)
+        self.products = None if as_matrix else DifferencedHessian(problem, None, False)
+
+    def after(self, steps: int) -> CountedHessian:
+        is_long = steps >= self.space.n - _ALWAYS_FROM_VALUES
+        return self if self.products is None or is_long else self.products
 
     @staticmethod
     def suits(problem: Problem, as_matrix: bool) -> bool:

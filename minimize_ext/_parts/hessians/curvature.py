@@ -153,5 +153,8 @@ class Hessian(Protocol):
     def varied(self) -> "Hessian":
         """This one with other steps, if it takes differences: what those change is their error."""
 
+    def after(self, steps: int) -> "Hessian":
+        """This one, or a cheaper one while a run has taken only so many `steps`."""
+
     def guarded(self, function: Callable[[Array], Any], source: str) -> Product:
         """The user's function of one vector, timed, checked and called on a copy."""

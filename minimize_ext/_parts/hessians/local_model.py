@@ -57,7 +57,7 @@ class LocalModel(Stateful):
         """The Hessian, which is evaluated once for each gradient."""
         if self._g is not g or self._curvature is None:
             self._g = self._curvature = None  # frees one Hessian before the next is made
-            self._g, self._curvature = g, self.hessian.at(x, g)
+            self._g, self._curvature = g, self.hessian.after(self.steps).at(x, g)
         return self._curvature
 
     def known_at(self, g: Array) -> Curvature | None:
