@@ -474,3 +474,15 @@ def test_a_narrow_peak_at_a_date_fits_like_one_at_zero(date):
     assert dated.nfev < 2 * plain.nfev
     errors = np.diag(plain.covariance) ** 0.5
     assert (abs(dated.x - [0, date, 0] - plain.x) < 0.02 * errors).all()
+
+
+@pytest.mark.parametrize("size", [1e-8, 1e-9])
+def test_an_amplitude_that_dwarfs_the_data_in_float32(size):
+    t = np.linspace(0, 10, 80, dtype=np.float32)
+    y = size * (3 * np.exp(-((t - 5) ** 2) / 2) + 0.5)
+    fit = gauss_newton(
+        lambda p: p[0] * np.exp(-(((t - p[1]) / p[2]) ** 2) / 2) + p[3] - y,
+        np.float32([1, 4.5, 1.5, 0]),
+    )
+    assert fit.success, fit.message
+    assert_allclose(fit.x, [3 * size, 5, 1, 0.5 * size], rtol=1e-3)

@@ -32,6 +32,8 @@ from .._parts.stop import Cause, Stop
 from .._parts.tolerances import Tolerances, relative_step, tolerances
 from .solver import NEWTON_SLACK, Options, Pace, Solver, Spec
 
+# In one step, the residuals may shrink by this factor more than the remembered scale.
+_SCALE_LAG = 100.0
 _NOT_FINITE = (
     "NaN result encountered: the residuals or their Jacobian are not finite at the start. Check "
     "the data for NaN or inf (`numpy.ma.masked_invalid` leaves those out), or choose another `x0`."
@@ -267,7 +269,10 @@ class GaussNewton(Solver):
         caution = self.caution / _BOLDER if as_planned else self.caution * _WARIER
         self.caution = min(max(caution, _LEAST_CAUTION), 1.0)
         self.inner_tolerance = min(max(error, _FINE_TOLERANCE), _ROUGH_TOLERANCE)
-        self.scale, self.peak, self.fresh = model.scale, peak, False
+        # Columns that shrink along with the residuals have not ceased to be felt. In float32, even
+        # the least damping of their old scale would hold their variables still.
+        self.scale = model.scale * min(_SCALE_LAG * (trial.f / point.f) ** 0.5, 1.0)
+        self.peak, self.fresh = peak, False
         self.jumps.note_step(point, gain, error > AS_PLANNED or not as_planned)
         self._move_to(trial)
         if self.matrix is None:  # planning would call the user's operator
