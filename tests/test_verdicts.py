@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.optimize
 import scipy.stats
-from cases import each_batch_method, each_method
+from cases import each_batch_method, each_method, is_first_order
 from numpy.testing import assert_allclose
 from scipy.special import expit, gammaln, huber
 from sklearn.linear_model import HuberRegressor
@@ -535,3 +535,30 @@ def test_revisions_of_the_noise_that_call_for_each_other_come_to_an_end():
     result = minimize_ext.bfgs(fun, [1, 5, 1], maxfev=10_000)
     assert result.nfev < 5000
     assert result.success == (result.fun < 1e-10)
+
+
+def saturated(x):
+    y = np.tanh(x)
+    return np.sum((y - 0.7) ** 2), 2 * (y - 0.7) * (1 - y * y)
+
+
+@each_method(is_first_order)
+def test_saturation_at_a_given_rate_is_a_failure(method):
+    result = method(saturated, np.linspace(30, 40, 20), jac=True, learning_rate=0.1)
+    assert not result.success and "saturated" in result.message
+
+
+def test_a_limit_does_not_turn_saturation_into_a_success():
+    x0 = np.linspace(30, 40, 20)
+    calls = lbfgsb(saturated, x0, jac=True).nfev
+    assert not lbfgsb(saturated, x0, jac=True, maxfev=calls - 1).success
+
+
+def test_a_few_idle_variables_are_not_tried_at_zero():
+    def fun(x):
+        assert (x[:3] > 0).all()
+        short = np.minimum(np.log(x[:3]), 0)
+        return 1 + short @ short + np.sum((x[3:] - 3) ** 2), 2 * np.r_[short / x[:3], x[3:] - 3]
+
+    result = lbfgsb(fun, np.full(20, 2.0), jac=True)
+    assert result.success and result.nfev < 50  # not all of the 40 shrinks

@@ -155,7 +155,7 @@ class Run:
         """A failure returns the lowest point, where a verification may have taken no gradient."""
         solver, objective = self.solver, self.objective
         wanted = solver.spec.gradient and solver.returns_best and not solver.spec.residuals
-        if wanted and objective.best_g is None and objective.best_f < solver.f:
+        if wanted and objective.best_g is None and -inf < objective.best_f < solver.f:
             with suppress(Stop):
                 objective.gradient(objective.best_x, objective.best_f)
 

@@ -4,8 +4,6 @@ Such variables are idle: their slopes are zero, and stay so nearby. The units of
 way if they die, as ReLU does, or saturate, as tanh does.
 """
 
-from contextlib import suppress
-
 from .._parts.arrays import Array, Space
 from .._parts.box import project
 from .._parts.patterns import scattered
@@ -21,6 +19,8 @@ _DEAD_SHARE, _SATURATED_SHARE = 2 / 3, 0.1
 _NEAR, _TURNS = 1e-2, 4
 # Halving would step over the edge of a plateau. These reach 1e-5 of x; most networks need under 15.
 _SHRINK, _SHRINKS = 0.75, 40
+# Once f has stayed higher for so many of them, the variables were idle for a good reason.
+_MOST_RISEN = 8
 _DEAD = (
     "Most variables no longer affect `fun`, as when the ReLU units of a network have died: their "
     "gradient is zero only because they are switched off. Start from other values, or lower "
@@ -51,23 +51,28 @@ def unless_dead(solver: Solver, stop: Stop, start_f: float) -> Stop:
         return stop
     solver.observe()  # its gradient may be one that the next call overwrites
     idle = (solver.g == 0) & (x != 0)
-    with suppress(Stop):  # a limit on calls
+    try:
         if _count(space, idle):  # unlike those at an exact minimum, they stay idle nearby
             idle = idle & (_evaluate(solver, x - space.keep(x, idle) * _NEAR)[1] == 0)
-        share = _count(space, idle) / space.n
-        if share < _SATURATED_SHARE:
-            return stop
-        if abs(_evaluate(solver, space.keep(x, ~idle))[0] - f) <= objective.noise(f):
-            if may_be_dead and share >= _DEAD_SHARE / 2 and _falls_from_zero(solver, idle):
-                return Stop(Cause.STALLED, _DEAD)
-        elif may_be_saturated and _falls_on_shrinking(solver, idle, start_f):
-            return Stop(Cause.STALLED, _SATURATED)
+    except Stop:  # a limit on calls
+        return stop
+    share = _count(space, idle) / space.n
+    try:
+        if may_be_dead and share >= _DEAD_SHARE / 2 and _falls_from_zero(solver, idle):
+            return Stop(Cause.STALLED, _DEAD)
+        if may_be_saturated and share >= _SATURATED_SHARE:
+            falls = _falls_on_shrinking(solver, idle, start_f)
+            return Stop(Cause.STALLED, _SATURATED) if falls else stop
+    except Stop as limit:  # which has left the doubt open
+        return limit.with_traceback(None)
     return stop
 
 
 def _falls_from_zero(solver: Solver, idle: Array) -> bool:
     """Small positive weights switch ReLU units on. Favour those that help."""
     space, origin = solver.space, solver.space.keep(solver.x, ~idle)
+    if not abs(_evaluate(solver, origin)[0] - solver.f) <= solver.objective.noise(solver.f):
+        return False
     (size,) = space.floats(space.max_abs(solver.x))
     nudge = space.keep(abs(scattered(space)), idle) * (_NEAR * min(size, 1.0))
     for _ in range(_TURNS):
@@ -82,6 +87,7 @@ def _falls_on_shrinking(solver: Solver, idle: Array, start_f: float) -> bool:
     """Smaller weights bring units out of saturation. Shrink all but those that then lead uphill."""
     space, x, shrinking = solver.space, solver.x, idle
     accuracy = Accuracy(space, solver.f, start_f - solver.f, solver.objective.noise(solver.f))
+    risen = 0
     for _ in range(_SHRINKS):
         x = space.where(shrinking, x * _SHRINK, x)
         f, g = _evaluate(solver, x)
@@ -89,7 +95,8 @@ def _falls_on_shrinking(solver: Solver, idle: Array, start_f: float) -> bool:
         (slope,) = space.floats(space.dot(g, x - solver.x))
         if slope < 0 and solver.f - f > accuracy.tolerance(CLEAR):
             return True
-        if not _count(space, shrinking := idle & (g * x >= 0)):
+        risen = risen + 1 if f > solver.f + accuracy.noise else 0
+        if risen > _MOST_RISEN or not _count(space, shrinking := idle & (g * x >= 0)):
             break
     return False
 
