@@ -646,3 +646,16 @@ def test_the_simplex_model_learns_a_quadratic():
         model.add(point, values(point), np.zeros(2), True, 1.0)
     assert_allclose(model.hessians, [hessian, np.zeros((3, 3))], atol=1e-6)
     assert_allclose(model.gradients, [hessian @ point + [1, 0, 0], [0, 3, 0]], atol=1e-6)
+
+
+def test_noise_does_not_pass_for_a_constant_along_the_constraints():
+    sphere = {"type": "eq", "fun": lambda x: x @ x - 1, "jac": lambda x: 2 * x}
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        best, x0 = (v / np.linalg.norm(v) for v in rng.normal(size=(2, 3)))
+
+        def fun(x, best=best, rng=rng):
+            return np.sum((x - best) ** 2) + 0.01 * rng.normal()
+
+        result = slsqp(fun, x0, constraints=sphere)
+        assert not result.success or np.sum((result.x - best) ** 2) < 0.1

@@ -33,9 +33,11 @@ def _moves(site: Site) -> tuple[Any, Any]:
 def level_point(site: Site) -> Lead | None:
     """A minimum at or next to x, if f is constant along the constraints there."""
     onto, across = _moves(site)
-    if not across.any():
+    # Noise, or a plateau that the run has never left, would pass for a constant too.
+    accuracy = site.accuracy
+    if site.landscape.scales.noise or not (across.any() and accuracy.span > CLEAR * accuracy.noise):
         return None
-    change, negligible = site.value(onto, True) if onto.any() else 0.0, site.accuracy.tolerance()
+    change, negligible = site.value(onto, True) if onto.any() else 0.0, accuracy.tolerance()
     if change <= negligible and abs(site.value(onto + across, True) - change) <= negligible:
         return Lead(site.inside(site.x + onto), site.f + change)
     return None
