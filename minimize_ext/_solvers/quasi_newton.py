@@ -21,6 +21,8 @@ from .solver import Options, Solver
 _MOST_GROWTH = 30.0
 # A step that the bounds rob of more than this share of its slope is shortened until it misses them.
 _MOST_CLIPPED, _SHORTEST_SHARE = 0.5, 1e-6
+# Variables on their way to a bound only creep if they make up no more than this share of s'y.
+_CREEPING = 0.01
 # f shows the shape of a step only if it falls by this many times its noise.
 _RESOLVED = 1e3
 # A stretch beyond this is a guess. Among many variables, some one is always about to change sign.
@@ -139,23 +141,28 @@ class QuasiNewton(Solver):
             stretch = stretch_of(drop, before, after) if resolved else 1.0
             if stretch > _BOLD and after < 0 and self.space.n <= _SIGNS_KEPT_UP_TO:
                 stretch = self._keeping_signs(point, -after / sy, stretch)
-            bounded_short = self.box is not None and point.length < 1.0
-            end = self._in_free_variables(point) if bounded_short else point
+            end = point
+            if self.box is not None and point.length < 1.0:
+                end, sy = self._in_free_variables(point, sy)
             self.inverse.update(self.x, self.g, end, sy, stretch)
         elif point.length > 1.0:
             self.inverse.enlarge(point.length)
         self.last_gain = drop if resolved else inf
         self.x, self.f, self.g = point.x, point.f, point.g
 
-    def _in_free_variables(self, point: Point) -> Point:
-        """`point`, without the change in slope of variables that have fallen short of their bound.
+    def _in_free_variables(self, point: Point, sy: float) -> tuple[Point, float]:
+        """`point` and s'y, less the change in slope of variables that only crept to their bounds.
 
         A model that learnt from those would overshoot in the free ones. Every step would be cut,
         and so they would never arrive.
         """
-        x, g, inverse, limits = self.x, self.g, self.inverse, (self.lower, self.upper)
+        space, x, g, inverse = self.space, self.x, self.g, self.inverse
+        limits = self.lower, self.upper
         _, free, _ = self._split_variables(x, g, inverse.gamma, inverse.diagonal, *limits)
-        return replace(point, g=self.space.where(free, point.g, g))
+        g_free = space.where(free, point.g, g)
+        (sy_free,) = space.floats(space.dot(point.x - x, g_free - g))
+        crept = abs(sy - sy_free) <= _CREEPING * sy
+        return (replace(point, g=g_free), sy_free) if crept else (point, sy)
 
     def _keeping_signs(self, point: Point, onward: float, stretch: float) -> float:
         """`stretch`, cut if only it would take a variable across zero, where domains tend to end.
