@@ -6,6 +6,7 @@ import scipy.optimize
 from backends import host
 from cases import BOWL, QUADRATIC, each_method
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 from scipy.optimize import OptimizeWarning, lsq_linear, rosen
 
 from minimize_ext import cmaes, nelder_mead, powell
@@ -273,3 +274,11 @@ def test_each_limit_has_its_status_and_lifts_the_other(method):
 
     assert [(r := method(valley, [-1.2, 1])).status, r.nfev] == [1, 2000]
     assert [(r := method(valley, [-1.2, 1], maxiter=1500)).status, r.nfev > 2000] == [2, True]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_degrees_of_freedom_that_ran_off_to_infinity_are_brought_back(seed):
+    sample = np.random.default_rng(seed).standard_t(6, 300) * 0.01
+    bounds = [(0.5, None), (None, None), (1e-9, None)]
+    result = powell(lambda p: -stats.t.logpdf(sample, *p).sum(), [5, 0, 1], bounds=bounds)
+    assert result.success and result.x[0] < 20

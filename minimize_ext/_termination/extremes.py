@@ -12,6 +12,8 @@ from .verdict import Verdict, Verdicts
 _FAR_OUT = 1e6
 # A variable that f no longer depends on is tried at these shares of its value.
 _WAY_BACK = (0.3, 0.1, 0.03, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-8)
+# One that has grown by more than that is tried at these multiples of the start's size too.
+_NEAR_START = (1e4, 1e2)
 
 
 def is_far_out(site: Site) -> Each:
@@ -66,11 +68,22 @@ def leave_plateau(found: Verdicts, idle: Array) -> None:
     flung out dwarfs the others.
     """
     site, each = found.site, found.each
-    step = site.op.keep(site.x, idle | (abs(site.x) > _FAR_OUT * (1 + site.start_size)))
+    op, size = site.op, 1 + site.start_size
+    step = op.keep(site.x, idle | (abs(site.x) > _FAR_OUT * size))
     wanted = found.open & (site.largest(step) > 0)
     for share in _WAY_BACK:
         if not each.any(wanted):
-            break
-        gain = -site.value(step * (share - 1), wanted)
-        found.follow(step * (share - 1), gain, wanted & (gain > site.accuracy.tolerance(SLACK)))
-        wanted = wanted & found.open & (gain >= -site.energy())
+            return
+        wanted = _try_shrinking(found, step * (share - 1), wanted)
+    for multiple in _NEAR_START:
+        if each.any(far := wanted & (site.largest(step) * _WAY_BACK[-1] > multiple * size)):
+            near = op.minimum(op.maximum(step, -multiple * size), multiple * size)
+            wanted = each.where(far, _try_shrinking(found, near - step, far), wanted)
+
+
+def _try_shrinking(found: Verdicts, move: Array, wanted: Each) -> Each:
+    """Follow `move` if it gains. Says for which problems it has left f as it was."""
+    site = found.site
+    gain = -site.value(move, wanted)
+    found.follow(move, gain, wanted & (gain > site.accuracy.tolerance(SLACK)))
+    return wanted & found.open & (gain >= -site.energy())
