@@ -327,7 +327,7 @@ def test_a_profile_leaves_a_point_of_symmetry_that_has_become_a_saddle(bounds, w
         assert found.profile(0, end) == pytest.approx(exact, rel=2e-3)
 
 
-@pytest.mark.parametrize("seed", [3, 5, 8])
+@pytest.mark.parametrize("seed", [3, 5, 8, 18, 55])
 def test_the_limit_of_an_estimate_that_has_run_off(seed):
     doses = np.linspace(0.1, 2, 10)
     rates = 10 * doses / (6 + doses) + np.random.default_rng(seed).normal(0, 0.3, 10)

@@ -43,6 +43,8 @@ _DISAGREEING = 4.0
 _MOST_GROWTH, _FURTHEST = 4.0, 1e6
 # That is enough to bisect the way back from an estimate that has run off to 1e30.
 _MOST_POINTS = 200
+# Below this share of the wanted height, a profile's slope may be only the error of differences.
+_LEVEL = 1e-3
 # A step is lost once it is cut to this share.
 _LOST = 1e-6
 
@@ -124,7 +126,8 @@ class Profile:
                 high = position
             else:
                 break
-            step = (root - height) * height / slope if slope > 0 and height else inf
+            is_rising = slope > 0 and height > _LEVEL * root
+            step = (root - height) * height / slope if is_rising else inf
             if station.converged and is_close(station):
                 climb = height - _height(before)
                 secant = (root - height) * (position - side * before.x[k]) / climb if climb else 0.0
