@@ -234,6 +234,7 @@ def test_every_form_of_bounds():
     ones = np.ones((6, 2))
     for bounds in (
         [(1, 5)],
+        (1, 5),
         np.array([[1, 5], [1, 5]]),
         Bounds(1, 5),
         Bounds(ones, 5),
@@ -245,7 +246,7 @@ def test_every_form_of_bounds():
     for bounds in (
         [(1, 0), (0, 5)],
         [(0, 5)] * 3,
-        [0, 5],
+        [0, 5, 9],
         (ones, 5 * ones),
         Bounds(ones[:4], 5),
         [(ones[:, 0], 5), (ones[:3, 0], 5)],

@@ -24,6 +24,7 @@ from .._solvers.batch.solver import BatchSolver
 from .._solvers.solver import STATUS, Spec
 from .._termination.batch import CODES, BatchTermination
 from .batch_inputs import batch_box, data_rows, start_rows
+from .form_bounds import flat_bounds
 from .functions import resolve_jac
 from .method import Method
 from .methods import bfgs, find_method, lbfgsb
@@ -109,7 +110,7 @@ def minimize_batch(
 
     with space.active(), ExitStack() as cleanup:
         op = columns_of(space)
-        box, usable = batch_box(op, bounds, x, spec.residuals)
+        box, usable = batch_box(op, flat_bounds(None, bounds), x, spec.residuals)
         x = project(op, op.transpose(x), *limits_of(box))
         args = args if isinstance(args, tuple) else (args,)
         data = data_rows(op, data, size)
