@@ -86,7 +86,7 @@ class Split:
         if isinstance(value, float):
             return value + term
         array = as_real(space, value, "`fun`")
-        coarse = rounding_of(space, array, array) > space.eps
+        coarse = space.eps < rounding_of(space, array, array) < 1e-6  # half precision overflows
         return space.xp.astype(array + term, array.dtype) if coarse else array + term
 
     def _gradient(self, z: Array, *args: Any) -> Array:

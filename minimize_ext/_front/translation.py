@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Translation:
-    """Made from `x0`. Then `adapt` is called once, before any other method.
+    """Made from `x0`. Then `adapt` is called once, before `make_objective` or `add_l1`.
 
     Up to three layers lie between the user and the solver: the form of x, NumPy's views of
     tensors, and the split of x for an L1 term.

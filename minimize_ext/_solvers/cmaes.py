@@ -10,7 +10,7 @@ import numpy as np
 from .._parts import checks
 from .._parts.arrays import Array
 from .._parts.direct import noisy_search
-from .._parts.direct.noise_level import SURE
+from .._parts.direct.noise_level import SIGNIFICANT
 from .._parts.direct.simplex import FIRST_EDGE
 from .._parts.evolution.evolution import Evolution
 from .._parts.evolution.gaussian import default_popsize
@@ -307,7 +307,7 @@ class CMAES(DirectSearch):
         if isfinite(f):
             run.x, run.f = x, f
             # It must clearly beat a verified point, but replaces any other unless clearly worse.
-            if f < self.f + (-SURE if self.is_verified else SURE) * noise:
+            if f < self.f + (-SIGNIFICANT if self.is_verified else SIGNIFICANT) * noise:
                 self.x, self.f = x, f
         run.outgrow_noise(noise)
 
@@ -356,7 +356,7 @@ class CMAES(DirectSearch):
         """Search one axis from end to end."""
         scans, noise = self.scans, self.repeats.noise
         x, f = scans.lowest_on_axis(self.x, self.f, self.generator().random())
-        wanted = min(self.f - SURE * noise, self.verified_f)
+        wanted = min(self.f - SIGNIFICANT * noise, self.verified_f)
         if f < wanted and noise:  # it was the luckiest of many
             f, _ = self.repeats.averaged(x, self.objective.value(x))
         if -inf < f < wanted and (f := self.trusted(x, f)) < wanted:
@@ -398,7 +398,7 @@ class CMAES(DirectSearch):
         if (
             noise := self.repeats.noise
         ):  # a verification's few calls overlook more than a population
-            negligible = min(negligible, SURE * noise)
+            negligible = min(negligible, SIGNIFICANT * noise)
         if self.f < self.repeats.sure_f - negligible:  # by the verification's last step
             self.discard_outlier()
         self.verified_f, self.run.is_over = self.f - negligible, True

@@ -33,9 +33,10 @@ class NoiseFloor(Stateful):
     is_searching: bool = stored("is_searching", False)
 
     def __init__(self, solver: Solver) -> None:
-        from .._parts.direct.noisy_search import NoisySearch  # few runs pay for the import
+        from .._parts.direct.noisy_search import MOST_VARIABLES, NoisySearch  # few runs need them
 
         self.solver, self.search = solver, NoisySearch(solver.problem)
+        self.most_variables = MOST_VARIABLES
 
     def is_called_for(self, accuracy: Accuracy, smooth: bool = False) -> bool:
         """Whether it is noise, and no tolerance, that has ended the method's steps.

@@ -11,7 +11,6 @@ from .curvature_bound import DiagonalBound, Pair, SecantBound
 from .landscape import OneProblem
 from .monitor import Monitor
 from .noise_floor import NoiseFloor
-from .quadratic import COUPLED_UP_TO
 from .site import Site
 from .verdict import FAILURES, Verdict
 from .verification import Verification
@@ -135,7 +134,7 @@ class Termination(Stateful):
 
     def _hand_over(self, floor: NoiseFloor, accuracy: Accuracy) -> bool:
         """Leave the verdict to a search by regression, if there are few enough variables."""
-        if self.space.n > COUPLED_UP_TO:
+        if self.space.n > floor.most_variables:
             return self._end_in_noise(floor.unaided_verdict(self.monitor.start_f), accuracy)
         floor.is_searching = True
         return False

@@ -12,7 +12,7 @@ from .._parts.arrays.floats import Each
 from .._parts.report import Model
 from .._solvers.solver import NEWTON_SLACK
 from . import extremes
-from .accuracy import CLEAR, LARGE, SLACK
+from .accuracy import CLEAR, FTOL, LARGE, SLACK
 from .close_look import look_closely, revise_noise
 from .curvature_bound import DiagonalBound, SecantBound
 from .monitor import Monitor
@@ -53,7 +53,8 @@ class Verification(Verdicts):
         local = self.open
 
         if monitor.may_move and each.any(stale := landscape.scales.is_noise_stale(site.f)):
-            revise_noise(self, site.sizes(), stale)  # all the tolerances below rest on it
+            # All the tolerances rest on the noise. One that vanishes with f is not chased for ever.
+            revise_noise(self, site.sizes(), stale & (abs(site.f) > FTOL * site.accuracy.span))
         rough = monitor.rough
         if site.g is not None and site.op.n <= COUPLED_UP_TO and site.op.any(site.g == 0):
             # A slope of zero may have underflowed, on a plateau.

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..state import Stateful, stored
 
-SURE = 3.0
+SIGNIFICANT = 3.0
 """A value is beyond doubt if it is so many deviations from another."""
 # f is rounded if so many more values equal the lowest.
 _TIED = 3
@@ -23,7 +23,7 @@ class NoiseLevel(Stateful):
 
     def holds_at(self, f: float) -> bool:
         """The noise may be in proportion to f, so it is known only at like values."""
-        return abs(f - self.f) <= SURE * self.deviation
+        return abs(f - self.f) <= SIGNIFICANT * self.deviation
 
     def is_doubted_by(self, fitted: float) -> bool:
         return fitted > _DOUBTED * self.deviation and self.pooled < _MOST_POOLED
@@ -37,7 +37,7 @@ class NoiseLevel(Stateful):
     def pool(self, found: float) -> None:
         """Take in a measurement. One that is far lower replaces the others."""
         before = self.deviation
-        pooled = self.pooled if SURE * found > before else 0
+        pooled = self.pooled if SIGNIFICANT * found > before else 0
         self.deviation = sqrt((pooled * before * before + found * found) / (pooled + 1))
         self.pooled = pooled + 1
 

@@ -21,7 +21,7 @@ from ..stop import Cause, Stop, converged, drowned, is_unbounded
 from ..subproblems.quadratic_program import row_lengths
 from .ellipsoid import Ellipsoid, edges_for
 from .host_view import HostView, Visits
-from .noise_level import SURE, NoiseLevel
+from .noise_level import SIGNIFICANT, NoiseLevel
 from .regression import POWERS, Regression
 from .regression_step import Limits, best_step
 from .wall import Wall, wall_between
@@ -153,7 +153,7 @@ class NoisySearch(Stateful):
     @property
     def is_exact(self) -> bool:
         """Whether the noise is that of the constraints, beside which f has none."""
-        return self.row_noise > SURE * self.measured.deviation
+        return self.row_noise > SIGNIFICANT * self.measured.deviation
 
     def lead(self) -> Lead:
         """The centre, with the model's value."""
@@ -185,7 +185,7 @@ class NoisySearch(Stateful):
         levels = np.append(f, c)
         if np.isfinite(again := sample.visit(centre)).all():  # `f` may be the luckiest of many
             levels = again
-        edges = edges_for(SURE * noise, sample, centre, levels, guess)
+        edges = edges_for(SIGNIFICANT * noise, sample, centre, levels, guess)
 
         self.points, self.values = np.array(sample.points), np.array(sample.values)
         self.centre, self.levels = centre, levels
@@ -202,7 +202,7 @@ class NoisySearch(Stateful):
         stuck = not self.widened and 2 * self.futile_calls >= self.patience
         fallen = idle and abs(f) < _FALLEN * abs(measured.f)
         stale = (stuck or fallen) and not measured.holds_at(f)
-        risen = f - self.best_levels[0] > SURE * measured.deviation > 0
+        risen = f - self.best_levels[0] > SIGNIFICANT * measured.deviation > 0
         if risen and self.constraints is None:
             self._look_back()
         elif stale or (idle and measured.is_doubted_by(self.noise)):
@@ -232,7 +232,7 @@ class NoisySearch(Stateful):
             self.centre, self.levels = self.best_centre, self.best_levels
             self.region.frame, self.variances = self.best_frame * _SHRINK, EMPTY
             self.region.cap = self.region.extents()
-            self.capped_above = float(self.levels[0]) - SURE * self.measured.deviation
+            self.capped_above = float(self.levels[0]) - SIGNIFICANT * self.measured.deviation
             self._plan(self._fit(self.centre, self.levels), 0 * self.centre, 1.0)
             self._note_best()
 
@@ -256,12 +256,12 @@ class NoisySearch(Stateful):
         old, new = self.region.coordinates(np.array([self.centre, trial]) - around)
         here, there = models.levels_at(old, self.levels), models.levels_at(new, found)
         gain = self._merit(here) - self._merit(there) if seen > -inf else -inf
-        gain = min(gain, seen + SURE * fit.noise)
+        gain = min(gain, seen + SIGNIFICANT * fit.noise)
         factor = self._resizing(fit, gain, float(np.linalg.norm(new - old)))
         if gain > 0:
             self.centre, self.levels = trial, there
         else:
-            here[0] = min(here[0], self.levels[0] + SURE * fit.noise)
+            here[0] = min(here[0], self.levels[0] + SIGNIFICANT * fit.noise)
             self.levels = here
         if self.levels[0] < self.best_levels[0]:
             self._note_best()
@@ -302,7 +302,7 @@ class NoisySearch(Stateful):
     def _resizing(self, fit: Regression, gain: float, length: float) -> float:
         """The factor for the region, after a step of this `length` in it."""
         noise, bold = fit.noise, length > 0.8
-        if gain < -SURE * noise:
+        if gain < -SIGNIFICANT * noise:
             return _SHRINK
         if self.promise <= noise:
             return _DRIFT if fit.misfit < _MISFIT * noise or (bold and gain > 0) else 1 / _DRIFT
@@ -360,7 +360,7 @@ class NoisySearch(Stateful):
             raise Stop(Cause.UNBOUNDED)
         noise = self.noise
         if rows is not None:
-            noise += SURE * self.penalties.dot(rows.noises)
+            noise += SIGNIFICANT * self.penalties.dot(rows.noises)
         # A record that was a model's mistake does not stand.
         if not -_GAIN * noise <= merit - self._merit(self.record) <= _RESOLVED * noise:
             self.record, self.futile_calls, self.widened = self.levels, 0, False
@@ -378,10 +378,13 @@ class NoisySearch(Stateful):
 
         found = scatter_along(op, line, 1.0, True).deviation
         self._take_in(sample)
-        if SURE * max(found, self.row_noise) < self.noise:
+        if SIGNIFICANT * max(found, self.row_noise) < self.noise:
             self.futile_calls = 0
         self.measured.pool(found := found or self.noise)
-        if isfinite(f := float(sample.values[0][0])) and abs(f - self.levels[0]) > SURE * found:
+        if (
+            isfinite(f := float(sample.values[0][0]))
+            and abs(f - self.levels[0]) > SIGNIFICANT * found
+        ):
             self.levels = np.append(f, self.levels[1:])
         self.measured.f = float(self.levels[0])
 

@@ -18,11 +18,6 @@ _KEEPS_GRADIENT_UP_TO = 2000
 _REPORTED = 4
 # A run of so many steps is in a valley, which may have no end.
 _CHECKUP = 250
-# Within this many times its noise, f does not show a step's gain, but the slopes do.
-_UNRESOLVED = 100.0
-# After a refusal, f could not show a step that promises under this many noises to be wrong.
-# Stalling there saves 2% of the calls in the benchmark of verdicts.
-_SHORTEST = 20.0
 
 
 def slope_at_end(op: Space, x: Array, end: Array, g: Array) -> tuple[Scalar]:
@@ -100,9 +95,9 @@ class SelfTuning(Policy):
                 return self._turn_back(x, f, g, slope)
 
         gain, sound = f - f_new, -inf < f_new <= ceiling + noise
-        if not sound and self.refused and -slope < _SHORTEST * noise:
+        if not sound and self.refused and -slope < step_size.SHORTEST * noise:
             return STALLED, x, f, g
-        if sound and abs(gain) < _UNRESOLVED * noise:
+        if sound and abs(gain) < step_size.UNRESOLVED * noise:
             (end,) = space.floats(*self._slope_at_end(x, trial, g_new))
             gain = -(slope + end) / 2
             sound = (0 if self.has_momentum else -inf) < gain < inf

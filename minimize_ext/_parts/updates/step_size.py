@@ -18,6 +18,11 @@ GROW, CUT = 1.1, 0.7
 # Lucidi 1986). With 1, gradient descent takes at least four times as long on Rosenbrock.
 MEMORY = 10
 MOST_REFUSALS = 60
+# Within this many times its noise, f does not show a step's gain, but the slopes do.
+UNRESOLVED = 100.0
+# After a refusal, f could not show a step that promises under this many noises to be wrong.
+# Stalling there saves 2% of the calls in the benchmark of verdicts.
+SHORTEST = 20.0
 
 
 def secant_factor(share: Each, larger: Larger = max) -> Each:

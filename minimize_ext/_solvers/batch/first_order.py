@@ -19,9 +19,6 @@ from .solver import BatchSolver, Objectives
 # A step is taken to gain this small a part of what is left. A single run's 1e6 would have `adam`
 # use up its calls on three more of the bad starts in the benchmark of verdicts.
 _STEPS_LEFT = 1e4
-# In multiples of the noise in f: a change below the first is taken from the slopes, which lets a
-# run meet a `gtol` that f cannot resolve, and a promise below the second is not worth a third try.
-_COARSE, _HIDDEN = 100.0, 20.0
 
 
 class Moments(PerProblem):
@@ -147,11 +144,11 @@ class BatchSelfTuning(BatchSolver):
 
         end = op.dot(g, ahead - x)
         allowed = downhill & (f_new <= ceiling + noise) & op.xp.isfinite(f_new + end)
-        coarse = allowed & (abs(f - f_new) < _COARSE * noise)
+        coarse = allowed & (abs(f - f_new) < step_size.UNRESOLVED * noise)
         gain = op.where(coarse, -(slope + end) / 2, f - f_new)
-        moved = allowed & (~coarse | (gain > (0 if self.recent is None else 10 * slope)))
+        moved = allowed & (~coarse | (gain > (0 if self.recent is None else -inf)))
         had_momentum = self._tune(moved, downhill, gain / -slope)
-        hidden = ~allowed & (-slope < _HIDDEN * noise) & (self.refusals > 1)
+        hidden = ~allowed & (-slope < step_size.SHORTEST * noise) & (self.refusals > 1)
         stalled = (~downhill & ~had_momentum) | hidden | (self.refusals > step_size.MOST_REFUSALS)
         moved = self.move(moved, ahead, f_new, g)
         if self.recent is not None:
