@@ -128,6 +128,8 @@ def balanced_scale(stencil: Stencil, multipliers: np.ndarray, sizes: np.ndarray)
     slopes = importance.dot(abs(stencil.slopes))
     curvatures = importance.dot(abs(stencil.curvatures))
     widest = np.minimum(stencil.widest, max(sizes.max(), stencil.lengths.max()))
+    # A variable may have no effect only because another is zero, which says nothing of its size.
+    widest = np.where(stencil.slopes.any(axis=0), widest, np.minimum(widest, sizes))
     effect = ((slopes + 0.5 * curvatures * sizes) * sizes).max()
     if not 0 < effect < inf:
         return widest
