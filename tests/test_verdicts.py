@@ -562,3 +562,25 @@ def test_a_few_idle_variables_are_not_tried_at_zero():
 
     result = lbfgsb(fun, np.full(20, 2.0), jac=True)
     assert result.success and result.nfev < 50  # not all of the 40 shrinks
+
+
+@pytest.mark.parametrize("method", [cobyla, minimize_ext.cobyqa], ids=repr)
+def test_a_tiny_rate_beside_amplitudes_of_zero(method):
+    t = np.linspace(0, 1, 12)
+    y = 5000 + 2200 * np.exp(-2.1 * t) + 30 * np.random.default_rng(1).normal(size=12)
+
+    def fun(p):
+        with np.errstate(all="ignore"):
+            return np.sum((p[2] + p[1] * np.exp(-t * p[0] / 2e-16) - y) ** 2) / 2
+
+    result = method(fun, [1e-15, 0, 0])
+    assert result.success and result.fun < 1735
+
+
+@pytest.mark.parametrize("end", [160, 180, 200])
+def test_difference_steps_settle_on_a_steep_exponential(end):
+    t = np.linspace(0, end, 25)
+    y = 5 * np.exp(0.015 * t) * (1 + 0.01 * np.random.default_rng(0).normal(size=25))
+    with np.errstate(all="ignore"):
+        fit = gauss_newton(lambda p: p[0] * np.exp(p[1] * t) - y, [1, 1])
+    assert fit.success and fit.fun < 2

@@ -13,7 +13,7 @@ _FAR_OUT = 1e6
 # A variable that f no longer depends on is tried at these shares of its value.
 _WAY_BACK = (0.3, 0.1, 0.03, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-8)
 # One that has grown by more than that is tried at these multiples of the start's size too.
-_NEAR_START = (1e4, 1e2)
+_NEAR_START = (1e4, 1e2, 1.0)
 
 
 def is_far_out(site: Site) -> Each:
@@ -68,8 +68,8 @@ def leave_plateau(found: Verdicts, idle: Array) -> None:
     flung out dwarfs the others.
     """
     site, each = found.site, found.each
-    op, size = site.op, 1 + site.start_size
-    step = op.keep(site.x, idle | (abs(site.x) > _FAR_OUT * size))
+    op, size = site.op, each.where(site.start_size > 0, site.start_size, 1.0)
+    step = op.keep(site.x, idle | (abs(site.x) > _FAR_OUT * (1 + site.start_size)))
     wanted = found.open & (site.largest(step) > 0)
     for share in _WAY_BACK:
         if not each.any(wanted):

@@ -6,7 +6,7 @@ from .._parts.report import PAIRS_UP_TO, Lead, Report
 from .._parts.state import Stateful, stored
 from .._parts.stop import Cause, Stop, converged
 from .._solvers.solver import Solver
-from .accuracy import FTOL, SLACK, Accuracy
+from .accuracy import CLEAR, FTOL, SLACK, Accuracy
 from .curvature_bound import DiagonalBound, Pair, SecantBound
 from .landscape import OneProblem
 from .monitor import Monitor
@@ -190,6 +190,8 @@ class Termination(Stateful):
         smooth = bool(verification.smooth)
         if ended and self.floor is not None and self.floor.is_called_for(accuracy, smooth):
             return self._hand_over(self.floor, accuracy)
+        if verdict == Verdict.CONVERGED and (seen := self._lower_seen(lead.f, accuracy)):
+            return self._go_on(seen, accuracy)
         if lead.f < f:
             self._complete(lead)
             solver.follow(lead)
@@ -210,6 +212,16 @@ class Termination(Stateful):
             self.pairs = []
         self._resume(solver.f, accuracy)
         return False
+
+    def _lower_seen(self, f: float, accuracy: Accuracy) -> Lead | None:
+        """A clearly lower point that a search without a gradient has tried, but has not kept."""
+        objective, clearly_lower = self.objective, f - accuracy.tolerance(CLEAR)
+        if self.floor is None or self.solver.problem.constraints is not None:
+            return None
+        if objective.scales.noise or not -inf < objective.best_f < clearly_lower:
+            return None
+        again = objective.value(x := objective.best_x)  # it may have been an outlier
+        return Lead(x, again, overlooked=True) if again < clearly_lower else None
 
     def _resume(self, before: float, accuracy: Accuracy) -> None:
         """Let the steps go on, after a move from where f was `before`."""
