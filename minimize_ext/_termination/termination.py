@@ -215,7 +215,8 @@ class Termination(Stateful):
 
     def _lower_seen(self, f: float, accuracy: Accuracy) -> Lead | None:
         """A clearly lower point that a search without a gradient has tried, but has not kept."""
-        objective, clearly_lower = self.objective, f - accuracy.tolerance(CLEAR)
+        objective = self.objective
+        clearly_lower = f - max(accuracy.tolerance(CLEAR), SLACK * FTOL * accuracy.span)
         if self.floor is None or self.solver.problem.constraints is not None:
             return None
         if objective.scales.noise or not -inf < objective.best_f < clearly_lower:

@@ -200,8 +200,9 @@ class Scales(Stateful):
         # A step stays unless it is too short or too long by these factors.
         too_short = each.minimum(spread / 4, 4.0 if thorough else 10.0)
         too_long: Any = 10.0 if thorough else 3e3
+        shortened: Any = False
         near: Secants = UNSET
-        room = redo = far = ceiling = None
+        room = redo = far = None
         if self.box is not None or wanted is not True:
             room = self._room(x)
             redo = self._movable(x, room) & wanted
@@ -228,7 +229,8 @@ class Scales(Stateful):
                 )
                 ideal = forward * (spread * longer if thorough else spread)
                 ideal = self._within_reason(x, ideal, taken, resolved, room, thorough)
-                ideal = ideal if ceiling is None else op.minimum(ideal, ceiling)
+                if passes_left <= 2:  # on an exponential, steps swing between no effect and soaring
+                    ideal = op.where(shortened, op.minimum(ideal, taken), ideal)
                 unsuitable = (ideal > taken * too_short) | (too_long * ideal < taken)
                 unsuitable = unsuitable & ~redo
                 redo = redo | unsuitable
@@ -239,9 +241,7 @@ class Scales(Stateful):
             if adaptive:
                 changed = project(op, ideal, taken / _MOST_CHANGE**4, taken * _MOST_CHANGE)
                 steps = op.where(unsuitable, changed, steps)
-                # On an exponential, steps would swing between showing nothing and soaring.
-                shorter = unsuitable & (changed < taken)
-                ceiling = op.where(shorter, taken / 10, inf if ceiling is None else ceiling)
+                shortened = (unsuitable & (changed < taken)) | shortened
                 too_long = op.where(redo, 10.0, op.xp.zeros_like(x) + too_long)
         if adaptive:
             forward = op.minimum(forward, taken * (10 / spread))
