@@ -43,8 +43,9 @@ _DISAGREEING = 4.0
 _MOST_GROWTH, _FURTHEST = 4.0, 1e6
 # That is enough to bisect the way back from an estimate that has run off to 1e30.
 _MOST_POINTS = 200
-# Below this share of the wanted height, a profile's slope may be only the error of differences.
-_LEVEL = 1e-3
+# A profile has levelled off if its last two points ask for this many times the step that its slope
+# does. That slope is then only the error of differences.
+_LEVEL = 30.0
 # A step is lost once it is cut to this share.
 _LOST = 1e-6
 
@@ -126,11 +127,12 @@ class Profile:
                 high = position
             else:
                 break
-            is_rising = slope > 0 and height > _LEVEL * root
-            step = (root - height) * height / slope if is_rising else inf
+            step = (root - height) * height / slope if slope > 0 and height else inf
+            climb = height - _height(before)
+            secant = (root - height) * (position - side * before.x[k]) / climb if climb else 0.0
+            if high == inf and not 0 < secant < _LEVEL * step:
+                step = step if is_close(station) else inf
             if station.converged and is_close(station):
-                climb = height - _height(before)
-                secant = (root - height) * (position - side * before.x[k]) / climb if climb else 0.0
                 # Far from where the model was measured, differences may give any slope.
                 agrees = abs(secant) <= _DISAGREEING * abs(step) <= _DISAGREEING**2 * abs(secant)
                 step = step if agrees else secant
