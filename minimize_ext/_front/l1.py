@@ -16,7 +16,7 @@ from .._parts.box import Box
 from .._parts.secants.inverse_operator import Parts
 from .._run.complex_pairs import is_complex
 from .._run.objective import check_step
-from .._run.returns import as_own_array, as_real, as_vector, rounding_of, split_pair
+from .._run.returns import HALF_PRECISION, as_own_array, as_real, as_vector, rounding_of, split_pair
 from .functions import Functions, gradient_with
 
 
@@ -86,7 +86,8 @@ class Split:
         if isinstance(value, float):
             return value + term
         array = as_real(space, value, "`fun`")
-        coarse = space.eps < rounding_of(space, array, array) < 1e-6  # half precision overflows
+        # In half precision the sum might overflow.
+        coarse = space.eps < rounding_of(space, array, array) < HALF_PRECISION
         return space.xp.astype(array + term, array.dtype) if coarse else array + term
 
     def _gradient(self, z: Array, *args: Any) -> Array:

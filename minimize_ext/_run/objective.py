@@ -21,7 +21,15 @@ from .._parts.measure.scales import DEVIATIONS, ROUNDINGS, Scales
 from .._parts.problem import Combine, Outputs
 from .._parts.state import UNSET, Stateful, stored
 from .._parts.stop import Cause, Stop
-from .returns import as_own_array, as_real, as_single, as_vector, rounding_of, split_pair
+from .returns import (
+    HALF_PRECISION,
+    as_own_array,
+    as_real,
+    as_single,
+    as_vector,
+    rounding_of,
+    split_pair,
+)
 from .sweep import Mapper, WithArgs, chunks, moved_points, moved_rows, sweep_some
 
 _ROWS = "With vectorized=True the points are the rows of x."
@@ -433,4 +441,4 @@ class CountedObjective(Stateful):
             return float(array.item())  # type: ignore[attr-defined]
         array = space.xp.reshape(array, ())
         # Values in single or double precision keep it, whatever that of x is.
-        return array if 0 < rounding < 1e-6 else space.xp.astype(array, space.dtype)
+        return array if 0 < rounding < HALF_PRECISION else space.xp.astype(array, space.dtype)

@@ -13,6 +13,8 @@ from .._parts.checks import unmasked
 GPU_ADVICE = (
     "To solve on the GPU, pass options={'xp': cupy}, or call minimize_ext.minimize with a CuPy x0."
 )
+HALF_PRECISION = 1e-6
+"""A rounding error of this or more is that of half precision."""
 _NOT_SCALAR = "The user-provided objective function must return a scalar value, not"
 
 

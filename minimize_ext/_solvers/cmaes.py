@@ -395,9 +395,8 @@ class CMAES(DirectSearch):
         return self.repeats.noise > 0  # otherwise f is rugged, and its lowest value is real
 
     def escape(self, negligible: float, stalled: bool) -> bool:
-        if (
-            noise := self.repeats.noise
-        ):  # a verification's few calls overlook more than a population
+        # A verification's few calls overlook more than a population.
+        if noise := self.repeats.noise:
             negligible = min(negligible, SIGNIFICANT * noise)
         if self.f < self.repeats.sure_f - negligible:  # by the verification's last step
             self.discard_outlier()

@@ -60,9 +60,9 @@ def unless_dead(solver: Solver, stop: Stop, start_f: float) -> Stop:
     try:
         if may_be_dead and share >= _DEAD_SHARE / 2 and _falls_from_zero(solver, idle):
             return Stop(Cause.STALLED, _DEAD)
-        if may_be_saturated and share >= _SATURATED_SHARE:
-            falls = _falls_on_shrinking(solver, idle, start_f)
-            return Stop(Cause.STALLED, _SATURATED) if falls else stop
+        may_be_saturated = may_be_saturated and share >= _SATURATED_SHARE
+        if may_be_saturated and _falls_on_shrinking(solver, idle, start_f):
+            return Stop(Cause.STALLED, _SATURATED)
     except Stop as limit:  # which has left the doubt open
         return limit.with_traceback(None)
     return stop

@@ -4,6 +4,7 @@ from math import inf
 
 from .._parts.arrays import Array
 from .._parts.arrays.floats import Each
+from .._parts.box import project
 from .accuracy import CLEAR, SLACK, XTOL
 from .site import Site
 from .verdict import Verdict, Verdicts
@@ -77,7 +78,7 @@ def leave_plateau(found: Verdicts, idle: Array) -> None:
         wanted = _try_shrinking(found, step * (share - 1), wanted)
     for multiple in _NEAR_START:
         if each.any(far := wanted & (site.largest(step) * _WAY_BACK[-1] > multiple * size)):
-            near = op.minimum(op.maximum(step, -multiple * size), multiple * size)
+            near = project(op, step, -multiple * size, multiple * size)
             wanted = each.where(far, _try_shrinking(found, near - step, far), wanted)
 
 

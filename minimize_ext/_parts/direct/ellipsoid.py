@@ -82,10 +82,10 @@ def edges_for(
         return edges
     lengths = stencil.lengths.copy()
     for i, offset in enumerate(stencil.points[1:] - centre):
-        # Where f saturates, an edge that grew may have leapt far out onto the plateau.
-        rise = stencil.values[i + 1, 0] - levels[0]
         if far and (abs(stencil.values[i + 1] - levels) <= noise * CLEAR / 2).all():
             lengths[i] = max(_first_felt(change, sample, centre, levels[0], i), lengths[i])
+        # Where f saturates, an edge that grew may have leapt far out onto the plateau.
+        rise = stencil.values[i + 1, 0] - levels[0]
         while lengths[i] > 3 * edges[i] and rise > change:
             offset = offset / 3
             if not sample.visit(centre + offset)[0] - levels[0] > rise / 2:

@@ -130,8 +130,9 @@ class Profile:
             step = (root - height) * height / slope if slope > 0 and height else inf
             climb = height - _height(before)
             secant = (root - height) * (position - side * before.x[k]) / climb if climb else 0.0
-            if high == inf and not 0 < secant < _LEVEL * step:
-                step = step if is_close(station) else inf
+            is_level = not 0 < secant < _LEVEL * step
+            if is_level and high == inf and not is_close(station):
+                step = inf
             if station.converged and is_close(station):
                 # Far from where the model was measured, differences may give any slope.
                 agrees = abs(secant) <= _DISAGREEING * abs(step) <= _DISAGREEING**2 * abs(secant)
