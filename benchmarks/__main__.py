@@ -1,4 +1,4 @@
-"""Every CPU figure in the manual, one benchmark after another.
+"""The manual's CPU benchmarks, one after another.
 
     python -m benchmarks [counts] [times] [NAME ...] [--nist FOLDER]
 
@@ -53,6 +53,8 @@ COUNTS = {
     "noisy_fits": "noisy_fits --seed 1 2 3 4 5",
     "error_bars": "error_bars --seed 1 2 3",
     "hess_inv": "hess_inv",
+    "hess_inv_unseen": "hess_inv --methods lbfgsb --jac-only --seed 3 4 5 6 7 8 -v",
+    "hess_inv_tuned": "hess_inv --methods lbfgsb --jac-only --seed 0 1 100 101 102 -v",
 }
 GROUPS = {"times": TIMES, "counts": COUNTS}
 

@@ -11,8 +11,8 @@ close to the lowest value that any method found.
 
 Beside the tuning set, `wider` and `unseen` are alternate halves of S2MPJ's other constrained
 problems that have up to 30 variables and 60 constraints, and that take at most seconds to load and
-for the peers to solve. `trust_constr` was tuned on `wider` too. `unseen` is not quite so any more:
-SNAKE showed a fault that was mended, and three more problems decided that two heuristics stay.
+for the peers to solve. `trust_constr` was tuned on `wider` too. Of `unseen`, only SNAKE,
+LUKVLI11, LUKVLI15 and KIWCRESC have had a say in the code.
 """
 
 import argparse
